@@ -22,7 +22,7 @@ _WHOLE_MODULE_RAILS = (
 
 def temperatures_celsius() -> Dict[str, float]:
     """By thermal zone."""
-    found = {}
+    found: Dict[str, float] = {}
     for zone in sysfs.find("sys/class/thermal/thermal_zone*"):
         name, millidegrees = sysfs.read_text(zone / "type"), sysfs.read_int(zone / "temp")
         if (
