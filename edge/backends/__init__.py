@@ -1,0 +1,1 @@
+"""The runtimes that a Detector can sit on."""

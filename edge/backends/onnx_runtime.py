@@ -1,0 +1,138 @@
+"""The ONNX Runtime backend: the network on its CUDA provider or the CPU, and the rest in numpy."""
+
+import logging
+import os
+from time import perf_counter
+from typing import List, Optional, Sequence, Tuple
+
+import cv2
+import numpy as np
+import onnx
+import onnxruntime as ort
+import psutil
+
+from edge.backends.cpu_graph import PIXELS_NAME, take_raw_pixels
+from edge.backends.interface import Backend, Lane, StageSeconds
+from edge.decode import Decoder, Detections
+from edge.errors import UserError
+from edge.graph_edits import as_fp16, is_quantized, rounded_to_fp16, with_input_size
+from edge.letterbox import Geometry, fit, resize
+from edge.model_info import PAD_VALUE
+from edge.picture import NV12, Picture
+from edge.precision import choose_precision
+
+log = logging.getLogger("yolov7sd")
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+# Beyond this, more threads only wait on each other, and each lane holds a frame's activations.
+_MAX_THREADS = 8
+
+
+def open_session(model: onnx.ModelProto, threads: int = 1, provider: str = CPU) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions
+    # Between frames the cores belong to video decoding, not to workers spinning for the next run.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if is_quantized(model):
+        # Run Q/DQ as written, as TensorRT does. Fused x86 kernels saturate on CPUs without VNNI.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        return ort.InferenceSession(model.SerializeToString(), options, providers=[provider])
+    except Exception as error:  # ONNX Runtime's errors share no narrower base
+        raise UserError("ONNX Runtime {} cannot load the model: {}".format(ort.__version__, error)) from error
+
+
+class OnnxRuntimeBackend(Backend):
+    name = "onnxruntime"
+
+    def __init__(
+        self, model: onnx.ModelProto, decoder: Decoder, precision: Optional[str], parallel: bool
+    ) -> None:
+        model, self.precision = choose_precision(model, precision, default="fp32")
+        model = with_input_size(model, decoder.network_wh)
+        cores = _usable_cores()
+        session = self._open_cuda(model) if CUDA in ort.get_available_providers() else None
+        if session is not None:
+            self.device, lanes = "CUDA", 2 if parallel else 1
+        else:
+            self.device, lanes = "CPU", cores if parallel else 1
+            if self.precision == "fp16":
+                log.info("On a CPU, fp16 is emulated by rounding each layer: it shows accuracy, not speed.")
+                model = rounded_to_fp16(model)
+            take_raw_pixels(model)
+            session = open_session(
+                model, 1 if parallel else min(cores, psutil.cpu_count(logical=False) or cores)
+            )
+        if lanes > 1:
+            cv2.setNumThreads(1)  # every core has a frame already
+        self.lanes = [_Lane(session, decoder) for _ in range(lanes)]
+
+    def _open_cuda(self, model: onnx.ModelProto) -> Optional[ort.InferenceSession]:
+        model = (
+            as_fp16(model) if self.precision == "fp16" else onnx.load_from_string(model.SerializeToString())
+        )
+        take_raw_pixels(model)
+        try:
+            session = open_session(model, provider=CUDA)
+            if CUDA in session.get_providers():
+                return session
+            cause = "its CUDA and cuDNN libraries or a GPU are missing"
+        except UserError as error:
+            cause = str(error)
+        log.warning("ONNX Runtime's CUDA provider did not start, so the CPU runs the network: %s", cause)
+        return None
+
+    def close(self) -> None:
+        self.lanes = []
+
+
+class _Lane(Lane):
+    def __init__(self, session: ort.InferenceSession, decoder: Decoder) -> None:
+        self._session, self._decoder = session, decoder
+        self._output_names = list(decoder.info.output_names)
+        width, height = decoder.network_wh
+        self._pixels = np.empty((1, 3, height, width), np.uint8)
+        self._reshape(decoder.network_wh)
+
+    def detect(self, picture: Picture) -> Tuple[Detections, StageSeconds]:
+        start = perf_counter()
+        self._letterbox(picture)
+        fed = perf_counter()
+        maps = self._run()
+        ran = perf_counter()
+        found = self._decoder(maps, self._geometry)
+        return found, {"letterbox": fed - start, "network": ran - fed, "decode": perf_counter() - ran}
+
+    def time_network(self) -> float:
+        start = perf_counter()
+        self._run()
+        return perf_counter() - start
+
+    def _run(self) -> List[np.ndarray]:
+        maps: List[np.ndarray] = self._session.run(self._output_names, {PIXELS_NAME: self._pixels})
+        return maps
+
+    def _reshape(self, source_wh: Tuple[int, int]) -> None:
+        """Paint the padding, which then lasts for as long as pictures keep their size."""
+        self._geometry: Geometry = fit(source_wh, self._decoder.network_wh)
+        self._pixels.fill(PAD_VALUE)
+        self._bgr_planes: Sequence[np.ndarray] = [
+            plane[self._geometry.window] for plane in self._pixels[0, ::-1]
+        ]
+        self._resized: Optional[np.ndarray] = None
+
+    def _letterbox(self, picture: Picture) -> None:
+        if picture.size_wh != self._geometry.source_wh:
+            self._reshape(picture.size_wh)
+        source = picture.to_bgr() if picture.pixel_format == NV12 else picture.planes[0]
+        resized = resize(source, self._geometry, self._resized)
+        if resized is not source:
+            self._resized = resized
+        for plane, channel in zip(self._bgr_planes, cv2.split(resized)):
+            plane[...] = channel
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _MAX_THREADS)
