@@ -29,7 +29,8 @@ VERBS = {
     "doctor": ("edge.doctor_command", "check this machine and say how to fix it"),
 }
 # Optional library: the extra that installs it.
-EXTRAS = {"torch": "torch", "safetensors": "torch", "matplotlib": "torch", "faster_coco_eval": "eval"}
+EXTRAS = dict.fromkeys(["torch", "safetensors", "filelock", "matplotlib", "torch_pruning"], "torch")
+EXTRAS["transformers"] = "teacher"
 _PUBLIC_MODULES = {"Detections": "edge.decode", "Detector": "edge.detector", "Picture": "edge.picture"}
 
 

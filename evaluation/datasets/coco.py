@@ -1,0 +1,111 @@
+"""COCO JSON labels: one file for many pictures, with boxes as `[left, top, w, h]` in pixels."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from edge.errors import UserError
+from evaluation.datasets.samples import CROWD, ORDINARY, Findings, Label, Sample, make_sample, read_text
+
+
+def read_document(path: Path) -> dict[str, Any] | None:
+    """The file's content, or None if it is JSON of some other kind."""
+    try:
+        document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}:{error.lineno}: not valid JSON: {error.msg}") from error
+    is_coco = isinstance(document, dict) and {"images", "annotations", "categories"} <= document.keys()
+    return document if is_coco else None
+
+
+def read_samples(
+    path: Path,
+    document: dict[str, Any],
+    images: Sequence[Path],
+    class_ids: dict[str, int],
+    findings: Findings,
+) -> list[Sample]:
+    """`images` is every picture in the dataset. Names that `class_ids` lacks are added to it."""
+    by_name = defaultdict(list)
+    for image in images:
+        by_name[image.name].append(image)
+    try:
+        categories = _categories(document, class_ids)
+        annotations = defaultdict(list)
+        for annotation in document["annotations"]:
+            annotations[annotation["image_id"]].append(annotation)
+        samples = []
+        for entry in document["images"]:
+            size_wh = float(entry["width"]), float(entry["height"])
+            labels = [
+                _label(annotation, size_wh, categories, path, findings)
+                for annotation in annotations.pop(entry["id"], [])
+            ]
+            written = PureWindowsPath(entry["file_name"])  # takes either kind of slash
+            if by_name[written.name]:
+                samples.append(make_sample(_closest(by_name[written.name], written, path), labels, size_wh))
+            else:
+                findings.problems.append(f"{path}: the picture {entry['file_name']} is not in the dataset")
+    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        raise UserError(f"{path}: a COCO field is missing or malformed: {error!r}") from error
+    findings.problems += [
+        f"{path}: annotations refer to the unlisted image id {key!r}" for key in annotations
+    ]
+    return samples
+
+
+def _categories(document: dict[str, Any], class_ids: dict[str, int]) -> dict[Any, int]:
+    used = {annotation["category_id"] for annotation in document["annotations"]}
+    groups = {category.get("supercategory") for category in document["categories"]}
+    return {
+        category["id"]: class_ids.setdefault(str(category["name"]).strip(), len(class_ids))
+        for category in sorted(document["categories"], key=lambda category: category["id"])
+        # Roboflow lists the project itself as an unused category that is the parent of the others.
+        if category["id"] in used or category["name"] not in groups or category.get("supercategory") != "none"
+    }
+
+
+def _label(
+    annotation: dict[str, Any],
+    size_wh: tuple[float, float],
+    categories: dict[Any, int],
+    path: Path,
+    findings: Findings,
+) -> Label | None:
+    where = f"{path}: annotation {annotation.get('id', '')}"
+    if annotation["category_id"] not in categories:
+        findings.problems.append(f"{where}: category {annotation['category_id']!r} is not listed")
+        return None
+    (left, top, w, h), (width, height) = map(float, annotation["bbox"]), size_wh
+    if w > 0 and h > 0 and max(left + w, top + h) <= 1:
+        findings.problems.append(f"{where}: the box looks like fractions, but COCO counts pixels")
+        return None
+    corners = left / width, top / height, (left + w) / width, (top + h) / height
+    label = Label(
+        corners, categories[annotation["category_id"]], CROWD if annotation.get("iscrowd") else ORDINARY
+    )
+    return findings.mend(label, where, "are these corners, not left, top, width, height?")
+
+
+def _closest(namesakes: list[Path], written: PureWindowsPath, path: Path) -> Path:
+    """Of pictures with one name: the one with the written folders, named in the file's name, or nearest."""
+
+    def fit(image: Path) -> tuple[int, bool, int]:
+        shared_tail = len(os.path.commonprefix([image.parts[::-1], written.parts[::-1]]))
+        return (
+            shared_tail,
+            image.parent.name in path.stem,
+            len(os.path.commonprefix([image.parts, path.parts])),
+        )
+
+    if len(namesakes) == 1:
+        return namesakes[0]
+    best, runner_up = sorted(namesakes, key=fit, reverse=True)[:2]
+    if fit(best) == fit(runner_up):
+        raise UserError(
+            f"{path}: {written.name} could be {best} or {runner_up}; give its folder in file_name"
+        )
+    return best

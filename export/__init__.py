@@ -1,0 +1,1 @@
+"""From a checkpoint or a foreign file to a verified ONNX model."""

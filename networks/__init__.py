@@ -1,0 +1,1 @@
+"""Layers, blocks, architectures and checkpoints. Imports nothing else from the project."""

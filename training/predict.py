@@ -1,0 +1,33 @@
+"""Detections from a torch network, through the runtime's own letterbox, decode and NMS."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from edge.decode import Decoder, Detections
+from edge.letterbox import letterbox
+from evaluation.datasets import Sample
+from evaluation.scoring import EVAL_CONF, EVAL_IOU, EVAL_MAX_DET, as_fractions
+from export.onnx_graph import model_info
+from networks.network import Network
+
+BATCH_SIZE = 8
+
+
+@torch.no_grad()
+def predict(network: Network, samples: Sequence[Sample], network_wh: tuple[int, int]) -> list[Detections]:
+    """One result for each sample, with corners as fractions."""
+    network = network.for_inference()
+    decoder = Decoder(model_info(network), network_wh, EVAL_CONF, EVAL_IOU, EVAL_MAX_DET)
+    found = []
+    for start in range(0, len(samples), BATCH_SIZE):
+        pictures = [sample.read() for sample in samples[start : start + BATCH_SIZE]]
+        inputs, geometries = zip(*(letterbox(bgr, network_wh) for bgr in pictures), strict=True)
+        images = torch.from_numpy(np.concatenate(inputs)).to(
+            network.anchors.device, memory_format=torch.channels_last
+        )
+        maps = [level.cpu().contiguous().numpy() for level in network(images)]
+        for index, (bgr, geometry) in enumerate(zip(pictures, geometries, strict=True)):
+            found.append(as_fractions(decoder([level[index : index + 1] for level in maps], geometry), bgr))
+    return found
