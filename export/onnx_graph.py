@@ -58,6 +58,8 @@ class _GraphWriter:
                 return self.operator("Resize", [*inputs, roi, scales], name, mode="nearest", **nearest)
             case layers.Concat():
                 return self.operator("Concat", inputs, name, axis=1)
+            case layers.Sum():
+                return self.operator("Add", inputs, name)
             case layers.Gather():
                 channels = self.constant(f"{name}.channels", np.array(layer.channels, np.int32))
                 return self.operator("Gather", [*inputs, channels], name, axis=1)
@@ -68,8 +70,10 @@ class _GraphWriter:
         inputs = [source, self.weights(f"{name}.weight", weight), self.weights(f"{name}.bias", bias)]
         linear = f"{name}.linear" if layer.activation else name
         self.operator("Conv", inputs, linear, group=layer.conv.groups, **_window(layer))
-        if layer.activation == layers.LEAKY:
-            self.operator("LeakyRelu", [linear], name, alpha=layers.LEAKY_SLOPE)
+        if layer.activation == layers.RELU:
+            self.operator("Relu", [linear], name)
+        elif layer.negative_slope is not None:
+            self.operator("LeakyRelu", [linear], name, alpha=layer.negative_slope)
         elif layer.activation == layers.SILU:
             self.operator("Mul", [linear, self.operator("Sigmoid", [linear], f"{name}.gate")], name)
         return name

@@ -18,6 +18,12 @@ def elan(net: Builder, x: Feature, hidden: int, out: int, chain: int, taps: Sequ
     return net.conv(net.concat(*tapped, steps[0], bypass), out)
 
 
+def pooled_downsample(net: Builder, x: Feature, hidden: int, half: int) -> Feature:
+    """YOLOv7's MP block: halves the map by a strided 3x3 and by a max pool, each giving `half` channels."""
+    pooled = net.conv(net.max_pool(x, 2, 2), half)
+    return net.concat(net.conv(net.conv(x, hidden), half, 3, 2), pooled)
+
+
 def pooling_pyramid(net: Builder, x: Feature) -> list[Feature]:
     """`x` and its maxima over 5, 9 and 13 cells. Three 5x5 pools in a row give those exactly, for less."""
     levels = [x]

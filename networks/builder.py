@@ -1,12 +1,17 @@
 """Lets blocks be written as plain functions from feature maps to feature maps."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from networks.layers import Concat, Conv, Gather, Layer, MaxPool, RepConv, Upsample
+from networks.errors import NetworkError
+from networks.layers import Concat, Conv, Gather, Layer, MaxPool, RepConv, Sum, Upsample
 from networks.network import IMAGE, Node
+
+CHANNEL_MULTIPLE = 8
+MAX_WIDTH = 8.0
 
 
 class Feature(NamedTuple):
@@ -21,8 +26,11 @@ class Builder:
 
     image = Feature(IMAGE, 3)
 
-    def __init__(self, activation: str) -> None:
+    def __init__(self, activation: str, width: float = 1.0) -> None:
+        if not 0 < width <= MAX_WIDTH:
+            raise NetworkError(f"the width is a multiplier above 0 and up to {MAX_WIDTH:g}, not {width:g}")
         self.activation = activation
+        self.width = width
         self.nodes: list[Node] = []
         self._scope: list[str] = []
         self._uses: Counter[str] = Counter()
@@ -32,6 +40,10 @@ class Builder:
         self._scope.append(name)
         yield
         self._scope.pop()
+
+    def scaled(self, channels: int) -> int:
+        """An architecture's nominal channel count at this builder's width."""
+        return math.ceil(channels * self.width / CHANNEL_MULTIPLE) * CHANNEL_MULTIPLE
 
     def add(self, layer: Layer, inputs: Sequence[Feature], channels: int) -> Feature:
         stem = "_".join([*self._scope, layer.kind])
@@ -59,6 +71,9 @@ class Builder:
 
     def concat(self, *parts: Feature) -> Feature:
         return self.add(Concat(), parts, sum(part.channels for part in parts))
+
+    def sum(self, first: Feature, second: Feature) -> Feature:
+        return self.add(Sum(), [first, second], first.channels)
 
     def gather(self, x: Feature, channels: Sequence[int]) -> Feature:
         return self.add(Gather(channels), [x], len(channels))

@@ -1,5 +1,6 @@
 """The prediction layers, which turn a body into a detector."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from networks.builder import Builder, Feature
-from networks.layers import Conv, Convolution
+from networks.layers import Conv, Convolution, ImplicitConv
 from networks.network import BOX_FIELDS, Network, Node
 
 ANCHORS_PER_LEVEL = 3
@@ -21,25 +22,36 @@ def default_anchors(strides: Sequence[int]) -> Tensor:
 
 
 def finish(
-    net: Builder, features: Sequence[Feature], class_names: Sequence[str], architecture: str, size: int
+    net: Builder,
+    features: Sequence[Feature],
+    class_names: Sequence[str],
+    architecture: str,
+    size: int,
+    levels: int = 3,
+    implicit: bool = False,
 ) -> Network:
-    """Put a prediction layer on each feature map, finest first."""
+    """Put a prediction layer on each feature map: `levels` lead ones, finest first, then any auxiliary."""
     channels = ANCHORS_PER_LEVEL * (BOX_FIELDS + len(class_names))
+
+    def prediction(x: Feature, is_lead: bool) -> Convolution:
+        if implicit and is_lead:
+            return ImplicitConv(x.channels, channels)
+        return Conv(x.channels, channels, activation=None, norm=False)
+
     with net.scope("predict"):
         outputs = [
-            net.add(Conv(x.channels, channels, activation=None, norm=False), [x], channels).name
-            for x in features
+            net.add(prediction(x, index < levels), [x], channels).name for index, x in enumerate(features)
         ]
-    network = Network(net.nodes, outputs, torch.empty(len(features), 0), class_names, architecture, size)
+    network = Network(net.nodes, outputs, torch.empty(levels, 0), class_names, architecture, size)
     network.anchors = default_anchors(network.strides)
-    for name, stride in zip(outputs, network.strides, strict=True):
+    for name, stride in zip(outputs, itertools.cycle(network.strides)):
         set_priors(network.layers[name], len(class_names), cells=(size / stride) ** 2)
     return network
 
 
 @torch.no_grad()
 def with_classes(network: Network, class_names: Sequence[str]) -> Network:
-    """The same network predicting other classes. It keeps its boxes, its objectness and classes of one name."""
+    """The same network predicting other classes. It keeps boxes, objectness and classes of one name."""
     if list(class_names) == network.class_names:
         return network
     known = {name.casefold(): index for index, name in enumerate(network.class_names)}
@@ -74,7 +86,7 @@ def with_classes(network: Network, class_names: Sequence[str]) -> Network:
 @torch.no_grad()
 def set_priors(prediction: torch.nn.Module, classes: int, cells: float) -> None:
     """Start by predicting anchor-sized boxes and an almost empty scene."""
-    assert isinstance(prediction, Conv) and prediction.conv.bias is not None
+    assert isinstance(prediction, Convolution) and prediction.conv.bias is not None
     bias = prediction.conv.bias.zero_().view(-1, BOX_FIELDS + classes)
     bias[:, 4] = math.log(min(OBJECTS_PER_IMAGE / cells / len(bias), 0.02))
     bias[:, BOX_FIELDS:] = -math.log(classes)

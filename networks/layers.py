@@ -10,8 +10,10 @@ from torch.nn import functional
 from networks.errors import NetworkError
 
 LEAKY = "leaky_relu"
+RELU = "relu"
 SILU = "silu"
 LEAKY_SLOPE = 0.1
+NORM_EPSILON = 1e-3
 
 LAYER_KINDS: dict[str, type["Layer"]] = {}
 
@@ -36,8 +38,23 @@ class Layer(nn.Module):
         return 1, 1
 
 
+def leaky(slope: float) -> str:
+    """The name of the activation with this slope below zero."""
+    return {"0": RELU, f"{LEAKY_SLOPE:g}": LEAKY}.get(f"{slope:g}", f"{LEAKY}:{slope:g}")
+
+
+def _negative_slope(activation: str | None) -> float | None:
+    if activation is None or activation == SILU:
+        return None
+    if activation.startswith(f"{LEAKY}:"):
+        return float(activation.partition(":")[2])
+    if activation not in (RELU, LEAKY):
+        raise NetworkError(f"unknown activation {activation!r}")
+    return LEAKY_SLOPE if activation == LEAKY else 0.0
+
+
 def _batch_norm(channels: int) -> nn.BatchNorm2d:
-    return nn.BatchNorm2d(channels, eps=1e-3, momentum=0.03)
+    return nn.BatchNorm2d(channels, eps=NORM_EPSILON, momentum=0.03)
 
 
 def _fold_norm(weight: Tensor, norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
@@ -53,17 +70,16 @@ class Convolution(Layer):
 
     def __init__(self, activation: str | None) -> None:
         super().__init__()
-        if activation not in (None, LEAKY, SILU):
-            raise NetworkError(f"unknown activation {activation!r}")
         self.activation = activation
+        self.negative_slope = _negative_slope(activation)
 
     def activate(self, x: Tensor) -> Tensor:
-        if self.activation == LEAKY:
-            return functional.leaky_relu(x, LEAKY_SLOPE, inplace=True)
+        if self.negative_slope is not None:
+            return functional.leaky_relu(x, self.negative_slope, inplace=True)
         return functional.silu(x) if self.activation == SILU else x
 
     def folded(self) -> tuple[Tensor, Tensor]:
-        """float64 weight [out, in / groups, k, k] and bias [out] that give this layer's output in eval mode."""
+        """float64 weight [out, in / groups, k, k] and bias [out] that give this layer's eval-mode output."""
         raise NotImplementedError
 
     def arguments(self) -> dict[str, Any]:
@@ -94,7 +110,7 @@ class Conv(Convolution, kind="conv"):
     ) -> None:
         super().__init__(activation)
         self.conv = nn.Conv2d(
-            in_channels, out_channels, kernel, stride, kernel // 2, 1, groups, bias=not norm
+            in_channels, out_channels, kernel, stride, (kernel - 1) // 2, 1, groups, bias=not norm
         )
         self.norm = _batch_norm(out_channels) if norm else None
 
@@ -159,6 +175,32 @@ class RepConv(Convolution, kind="repconv"):
         return super().arguments() | {"identity": self.identity_norm is not None}
 
 
+class ImplicitConv(Convolution, kind="implicit_conv"):
+    """A 1x1 prediction between YOLOR's implicit layers: a learnt shift before it and a learnt gain after."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(None)
+        self.conv = nn.Conv2d(in_channels, out_channels, 1)
+        self.shift = nn.Parameter(torch.randn(in_channels) * 0.02)
+        self.gain = nn.Parameter(1 + torch.randn(out_channels) * 0.02)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Applied to the weights, the two cost no pass over the maps.
+        return functional.conv2d(x, *self._fold(self.gain.dtype))
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        return self._fold(torch.float64)
+
+    def _fold(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        assert self.conv.bias is not None
+        weight = self.conv.weight.to(dtype)
+        bias = self.conv.bias + (weight.flatten(1) * self.shift).sum(1)
+        return weight * self.gain[:, None, None, None], bias * self.gain
+
+    def arguments(self) -> dict[str, Any]:
+        return {"in_channels": self.conv.in_channels, "out_channels": self.conv.out_channels}
+
+
 class MaxPool(Layer, kind="max_pool"):
     """Padded so that the output is exactly 1 / stride of the input."""
 
@@ -195,6 +237,11 @@ class Concat(Layer, kind="concat"):
                 # A slice of a channels-last gradient would miss the vectorised kernels behind it.
                 part.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
         return torch.cat(parts, 1)
+
+
+class Sum(Layer, kind="sum"):
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return first + second
 
 
 class Gather(Layer, kind="gather"):

@@ -1,6 +1,7 @@
 """YOLOv7-SD: YOLOv7's neck and heads on a ShuffleNetV2 backbone with added depthwise separable layers."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from networks.blocks import depthwise_separable, elan, shuffle_stage, sppcspc
 from networks.builder import Builder, Feature
@@ -15,6 +16,12 @@ class Widths(NamedTuple):
     pooling: int  # inside SPPCSPC
     neck: tuple[int, int, int]  # strides 8, 16, 32
     heads: tuple[int, int, int]
+
+    def scaled(self, scale: Callable[[int], int]) -> "Widths":
+        fields: list[Any] = [
+            scale(field) if isinstance(field, int) else tuple(map(scale, field)) for field in self
+        ]
+        return Widths(*fields)
 
 
 # Chosen by timing and training candidates: see docs/network.md. Each half of a stage, and each ELAN branch,
@@ -46,7 +53,13 @@ def backbone(net: Builder, widths: Widths, added_layers: bool) -> list[Feature]:
 
 def body(net: Builder, widths: Widths, added_layers: bool = True) -> list[Feature]:
     """The features that the prediction layers read, at strides 8, 16 and 32."""
-    c3, c4, c5 = backbone(net, widths, added_layers)
+    if net.width != 1:
+        widths = widths.scaled(net.scaled)
+    return neck(net, backbone(net, widths, added_layers), widths)
+
+
+def neck(net: Builder, features: list[Feature], widths: Widths) -> list[Feature]:
+    c3, c4, c5 = features
     fine, middle, coarse = widths.neck
 
     def merge(out: int, *parts: Feature) -> Feature:
