@@ -20,6 +20,8 @@ SCRIPT=$(readlink -f "$0")
 readonly SCRIPT SCRIPTS=${SCRIPT%/*}
 readonly SERVICE=yolov7sd
 readonly HEARTBEAT=/run/yolov7sd/heartbeat
+readonly RUNTIME_LISTS=/etc/nvidia-container-runtime/host-files-for-container.d
+readonly DLA_COMPILER=/usr/lib/aarch64-linux-gnu/nvidia/libnvdla_compiler.so
 # Where the host's system files are. The tests point this at a folder.
 readonly HOST=${JETSON_ROOT:-}
 readonly SETTINGS=$HOST/etc/yolov7sd
@@ -68,14 +70,21 @@ check_docker() {
     esac
 }
 
-# On JetPack 4 the runtime mounts these from the host, and skips what is missing without a word.
+# The runtime mounts these from the host, and skips what is missing without a word.
 check_host_libraries() {
-    [[ $l4t == 32.* ]] || return 0
     local path
-    for path in /etc/nvidia-container-runtime/host-files-for-container.d/{cuda,cudnn,tensorrt}.csv \
-        /usr/local/cuda-10.2/bin/nvcc /usr/lib/python3.6/dist-packages/tensorrt; do
-        [[ -e $HOST$path ]] || fail "$path is missing: run 'sudo apt-get install nvidia-jetpack'"
-    done
+    case $l4t in
+    32.*)
+        for path in "$RUNTIME_LISTS"/{cuda,cudnn,tensorrt}.csv /usr/local/cuda-10.2/bin/nvcc \
+            /usr/lib/python3.6/dist-packages/tensorrt; do
+            [[ -e $HOST$path ]] || fail "$path is missing: run 'sudo apt-get install nvidia-jetpack'"
+        done
+        ;;
+    36.[4-9].*)
+        [[ -e $HOST$DLA_COMPILER ]] ||
+            fail "TensorRT needs $DLA_COMPILER: run 'sudo apt-get install nvidia-l4t-dla-compiler'"
+        ;;
+    esac
 }
 
 build_image() {
@@ -130,6 +139,9 @@ add_board() {
     for path in /dev/v4l /etc/enctune.conf /etc/nv_tegra_release /etc/nvpmodel.conf /var/lib/nvpmodel; do
         share "$path" readonly
     done
+    if ! grep -qs "$DLA_COMPILER" "$HOST$RUNTIME_LISTS"/*.csv; then
+        share "$DLA_COMPILER" readonly
+    fi
     if [[ -r $HOST/proc/device-tree/model ]]; then
         options+=(--env "YOLOV7SD_BOARD_MODEL=$(tr -d '\0' <"$HOST/proc/device-tree/model")")
     fi

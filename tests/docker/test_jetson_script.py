@@ -20,6 +20,7 @@ JETPACK4_HOST = {
     "usr/local/cuda-10.2/bin/nvcc": "",
     "usr/lib/python3.6/dist-packages/tensorrt/__init__.py": "",
 }
+DLA_COMPILER = "usr/lib/aarch64-linux-gnu/nvidia/libnvdla_compiler.so"
 AWKWARD_OPTIONS = ["--source", "rtsp://me:p$ss w'rd%@cam/1?a=1&b=2", "--output", 'é "x";\n`id` *.jsonl', ""]
 
 
@@ -120,6 +121,7 @@ def wait_for(condition):
 )
 def test_the_first_run_builds_this_jetpacks_image_and_the_second_does_not(host, l4t, base):
     host.set_release(l4t)
+    boards.write_files(host.root, {DLA_COMPILER: ""})
     host.answer(image=None)
     results = [host.run("run", "--output", "-") for _ in range(2)]
     assert [(result.returncode, result.stdout) for result in results] == [(0, "")] * 2
@@ -152,6 +154,14 @@ def test_a_missing_part_of_the_host_is_named(host, missing, cure):
     assert (result.returncode, host.calls("docker", "run")) == (1, [])
     assert missing in result.stderr
     assert cure in result.stderr
+
+
+def test_jetpack_6_gets_the_library_without_which_tensorrt_does_not_load(host):
+    host.set_release("36.4.3")
+    assert "install nvidia-l4t-dla-compiler" in host.run("run").stderr
+    boards.write_files(host.root, {DLA_COMPILER: ""})
+    assert host.run("run").returncode == 0
+    assert "/" + DLA_COMPILER in mounts(host.container()[0])
 
 
 @pytest.mark.parametrize(
