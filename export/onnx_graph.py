@@ -25,8 +25,8 @@ def model_info(network: Network) -> ModelInfo:
     )
 
 
-class _GraphWriter:
-    def __init__(self, half_weights: bool) -> None:
+class GraphWriter:
+    def __init__(self, half_weights: bool = False) -> None:
         self.half_weights = half_weights
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -89,7 +89,7 @@ def to_onnx(network: Network, *, half_weights: bool = False) -> onnx.ModelProto:
     """`half_weights` halves the file by storing weights as FP16; the graph still computes in FP32."""
     info = model_info(network)
     renamed = dict(zip(network.outputs, info.output_names, strict=True))
-    writer = _GraphWriter(half_weights)
+    writer = GraphWriter(half_weights)
 
     def write(node: Node, inputs: list[str]) -> str:
         return writer.layer(node.layer, inputs, renamed.get(node.name, node.name))

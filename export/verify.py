@@ -7,20 +7,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnx
-import onnxruntime
+import torch
 
 from edge.errors import UserError
 from edge.files import atomic_path
-from edge.model_file import load_model
-from edge.model_info import INPUT_NAME
+from networks.network import Network
 
 log = logging.getLogger("yolov7sd")
 
 # On outputs after the sigmoid. Folding in FP32 leaves about 1e-5, and FP16 weights about 5e-3.
 TOLERANCE = 1e-3
 HALF_TOLERANCE = 3e-2
-
-Reference = Callable[[np.ndarray], Sequence[np.ndarray]]
 
 
 def probe_image(size_wh: tuple[int, int]) -> np.ndarray:
@@ -31,33 +28,31 @@ def probe_image(size_wh: tuple[int, int]) -> np.ndarray:
     return np.ascontiguousarray(picture.clip(0, 1).transpose(2, 0, 1)[None])
 
 
+@torch.no_grad()
+def run_network(network: Network, image: np.ndarray) -> list[np.ndarray]:
+    maps = [level.numpy() for level in network(torch.from_numpy(image))]
+    if not all(np.isfinite(level).all() for level in maps):
+        raise UserError("the network gives NaN or infinity, so its weights are damaged; nothing was written")
+    return maps
+
+
+def largest_difference(got: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> float:
+    """Between two lists of logit maps, after the sigmoid."""
+    if not all(np.isfinite(level).all() for level in (*got, *wanted)):
+        return np.inf
+    pairs = zip(got, wanted, strict=True)
+    return max(float(np.abs(np.tanh(first / 2) - np.tanh(second / 2)).max()) / 2 for first, second in pairs)
+
+
 def save_verified(
-    model: onnx.ModelProto,
-    reference: Reference,
-    sizes_wh: Sequence[tuple[int, int]],
-    destination: Path,
-    tolerance: float = TOLERANCE,
+    model: onnx.ModelProto, destination: Path, measure: Callable[[Path], float], tolerance: float
 ) -> float:
-    """Write `model` only if, read back as the runtime reads it, it gives `reference`'s maps at each size."""
+    """Write `model` only if the difference that `measure` finds in the file is within `tolerance`."""
+    onnx.checker.check_model(model)
     with atomic_path(destination) as scratch:
-        onnx.checker.check_model(model)
         scratch.write_bytes(model.SerializeToString())
-        session = onnxruntime.InferenceSession(
-            load_model(scratch)[0].SerializeToString(), providers=["CPUExecutionProvider"]
-        )
-        differences = []
-        for image in map(probe_image, sizes_wh):
-            for got, wanted in zip(session.run(None, {INPUT_NAME: image}), reference(image), strict=True):
-                finite = np.isfinite(got).all() and np.isfinite(wanted).all()
-                differences.append(
-                    np.abs(np.tanh(got / 2) - np.tanh(wanted / 2)).max() / 2 if finite else np.inf
-                )
-        difference = float(max(differences))
-        if difference == np.inf:
-            raise UserError(
-                "the network gives NaN or infinity, so its weights are damaged; nothing was written"
-            )
-        if difference > tolerance:
+        difference = measure(scratch)
+        if not difference <= tolerance:
             raise UserError(
                 f"the exported model differs from its source by {difference:.2g}, and the limit is "
                 f"{tolerance:g}; nothing was written"

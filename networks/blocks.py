@@ -43,13 +43,18 @@ def depthwise_separable(net: Builder, x: Feature, out: int, stride: int = 1) -> 
     return net.conv(net.depthwise(x, stride), out)
 
 
+def shuffled_order(channels: int) -> list[int]:
+    """Where each channel of a shuffle's result comes from: the two halves, interleaved."""
+    return [index // 2 + index % 2 * (channels // 2) for index in range(channels)]
+
+
 def shuffle_stage(net: Builder, x: Feature, channels: int, units: int) -> Feature:
     """A ShuffleNetV2 stage: a unit that halves the map, then units that work on half the channels.
 
     The last unit's shuffle is left out: whatever reads the stage absorbs it in the order of its weights.
     """
     half = channels // 2
-    shuffled = [index // 2 + index % 2 * half for index in range(channels)]
+    shuffled = shuffled_order(channels)
     x = net.concat(depthwise_separable(net, x, half, 2), depthwise_separable(net, net.conv(x, half), half, 2))
     for _ in range(units - 1):
         kept, active = net.gather(x, shuffled[:half]), net.gather(x, shuffled[half:])

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from networks.errors import NetworkError
+from networks.errors import NetworkError, brief
 from networks.layers import LAYER_KINDS
 from networks.network import Network, Node
 
@@ -52,11 +52,11 @@ def load_checkpoint(path: Path) -> Network:
                 name: file.get_tensor(name) for name in file.offset_keys() if not name.startswith(_EXTRA)
             }
         if text is None:
-            raise NetworkError(f"{path} is a safetensors file, but not a yolov7sd checkpoint")
+            raise NetworkError("it is a safetensors file, but not a yolov7sd checkpoint")
         description = json.loads(text)
         if description["format_version"] > FORMAT_VERSION:
             raise NetworkError(
-                f"{path} has format version {description['format_version']}, and this release reads "
+                f"it has format version {description['format_version']}, and this release reads "
                 f"up to {FORMAT_VERSION}: update yolov7sd"
             )
         with torch.device("meta"):  # allocate nothing on the word of the metadata alone
@@ -76,9 +76,7 @@ def load_checkpoint(path: Path) -> Network:
     except NetworkError:
         raise
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise NetworkError(
-            f"{path} is damaged, or not a checkpoint: {' '.join(str(error).split())[:200]}"
-        ) from error
+        raise NetworkError(f"it is damaged or was cut short ({brief(error)})") from error
     return network.float().eval()
 
 

@@ -21,6 +21,11 @@ def default_anchors(strides: Sequence[int]) -> Tensor:
     return torch.stack([shapes * stride for stride in strides])
 
 
+def has_fitted_anchors(network: Network) -> bool:
+    """False while a network has the placeholders that it was built with."""
+    return not torch.equal(network.anchors.cpu(), default_anchors(network.strides))
+
+
 def finish(
     net: Builder,
     features: Sequence[Feature],

@@ -87,6 +87,7 @@ class Convolution(Layer):
             "in_channels": self.conv.in_channels,
             "out_channels": self.conv.out_channels,
             "stride": self.conv.stride[0],
+            "groups": self.conv.groups,
             "activation": self.activation,
         }
 
@@ -130,7 +131,7 @@ class Conv(Convolution, kind="conv"):
         return self.conv.weight.double(), self.conv.bias.double()
 
     def arguments(self) -> dict[str, Any]:
-        own = {"kernel": self.conv.kernel_size[0], "groups": self.conv.groups, "norm": self.norm is not None}
+        own = {"kernel": self.conv.kernel_size[0], "norm": self.norm is not None}
         return super().arguments() | own
 
 
@@ -144,15 +145,16 @@ class RepConv(Convolution, kind="repconv"):
         stride: int = 1,
         identity: bool = False,
         activation: str | None = LEAKY,
+        groups: int = 1,
     ) -> None:
         super().__init__(activation)
         if identity and (in_channels != out_channels or stride != 1):
             raise NetworkError(
                 f"no identity maps {in_channels} to {out_channels} channels at stride {stride}"
             )
-        self.conv = nn.Conv2d(in_channels, out_channels, 3, stride, 1, bias=False)
+        self.conv = nn.Conv2d(in_channels, out_channels, 3, stride, 1, groups=groups, bias=False)
         self.norm = _batch_norm(out_channels)
-        self.point = nn.Conv2d(in_channels, out_channels, 1, stride, bias=False)
+        self.point = nn.Conv2d(in_channels, out_channels, 1, stride, groups=groups, bias=False)
         self.point_norm = _batch_norm(out_channels)
         self.identity_norm = _batch_norm(out_channels) if identity else None
 
@@ -164,8 +166,8 @@ class RepConv(Convolution, kind="repconv"):
         weight, bias = _fold_norm(self.conv.weight, self.norm)
         centre_taps = [_fold_norm(self.point.weight, self.point_norm)]
         if self.identity_norm is not None:
-            identity = torch.eye(len(weight), device=weight.device)[:, :, None, None]
-            centre_taps.append(_fold_norm(identity, self.identity_norm))
+            identity = torch.eye(weight.shape[1], device=weight.device).repeat(self.conv.groups, 1)
+            centre_taps.append(_fold_norm(identity[:, :, None, None], self.identity_norm))
         for tap_weight, tap_bias in centre_taps:
             weight = weight + functional.pad(tap_weight, (1, 1, 1, 1))
             bias = bias + tap_bias

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
+import torch
 from torch import Tensor, nn
 
+from networks.errors import NetworkError, brief
 from networks.layers import Convolution, Layer
 
 IMAGE = "images"
@@ -17,6 +19,14 @@ class Node(NamedTuple):
     name: str  # also the name of its output
     layer: Layer
     inputs: tuple[str, ...]  # earlier nodes, or IMAGE
+
+
+def needed_nodes(nodes: Sequence[Node], outputs: Sequence[str]) -> list[Node]:
+    needed = set(outputs)
+    for node in reversed(nodes):
+        if node.name in needed:
+            needed.update(node.inputs)
+    return [node for node in nodes if node.name in needed]
 
 
 class Network(nn.Module):
@@ -67,11 +77,23 @@ class Network(nn.Module):
     def for_inference(self) -> "Network":
         """The same layers in eval mode, less those that only training needs."""
         outputs = self.outputs[: len(self.strides)]
-        needed = set(outputs)
-        for node in reversed(self.nodes):
-            if node.name in needed:
-                needed.update(node.inputs)
-        return self.rewired([node for node in self.nodes if node.name in needed], outputs).eval()
+        return self.rewired(needed_nodes(self.nodes, outputs), outputs).eval()
+
+    @torch.no_grad()
+    def check(self) -> None:
+        """Raise NetworkError unless the layers, anchors and class names fit together. Call in eval mode."""
+        if not (self.anchors.ndim == 3 and self.anchors.shape[2] == 2 and self.anchors.numel()):
+            raise NetworkError("its anchors are missing")
+        if not (self.anchors.isfinite().all() and (self.anchors > 0).all()):
+            raise NetworkError("its anchors are not all positive numbers")
+        side, channels = max(self.strides), self.anchors.shape[1] * (BOX_FIELDS + len(self.class_names))
+        try:
+            shapes = [level.shape[1:] for level in self(torch.zeros(1, 3, side, side))]
+        except (RuntimeError, IndexError, TypeError) as error:
+            raise NetworkError(f"its layers do not fit together ({brief(error)})") from error
+        wanted = [(channels, side // stride, side // stride) for stride in self.strides]
+        if not self.class_names or shapes not in (wanted, wanted * 2):
+            raise NetworkError("its prediction layers do not fit its anchors and classes")
 
     def propagate(self, image: Value, step: Callable[[Node, list[Value]], Value]) -> dict[str, Value]:
         """Carry any value through the graph: each node's comes from those of its inputs."""
