@@ -1,0 +1,1 @@
+"""Where results go, from the text of `--output` to files, windows, pages and brokers."""

@@ -1,0 +1,1 @@
+"""Cameras, streams and files, from the text of `--source` to pictures."""

@@ -1,0 +1,100 @@
+"""Where frames wait for the detector."""
+
+import logging
+import threading
+from collections import deque
+from typing import Callable, Deque, List, Optional, Tuple, Union
+
+from edge.frames import Frame
+from edge.picture import Picture
+from edge.run_stats import RunStats
+from edge.stopping import POLL_SECONDS, Stop
+
+log = logging.getLogger("yolov7sd")
+
+Item = Union[Tuple[Frame, Picture], str]  # a string reports a damaged file, in its place in the order
+
+READ_AHEAD = 3  # frames of a file that are decoded before the detector wants them
+
+
+class Inbox:
+    """A live source keeps only its newest frame, a file loses none, and sources take turns."""
+
+    def __init__(self, stats: RunStats, stop: Stop) -> None:
+        self.stats = stats
+        self.stop = stop
+        self.limit: Optional[int] = None  # frames to hand out in all
+        # The loop replaces this, so that a file waits for slow outputs. It takes a source's position.
+        self.wait_for_outputs: Callable[[int], None] = lambda position: None
+        self._queues: List[Deque[Item]] = [deque() for _ in stats.sources]
+        self._turns = deque(range(len(stats.sources)))
+        self._taken = 0
+        self._closed = False
+        lock = threading.Lock()
+        self._has_frames = threading.Condition(lock)
+        self._has_room = [threading.Condition(lock) for _ in stats.sources]
+
+    @property
+    def open(self) -> bool:
+        return not (self._closed or self.stop.requested)
+
+    def replace(self, position: int, item: Item) -> None:
+        queue = self._queues[position]
+        with self._has_frames:
+            if queue and self._taken and self.open:
+                self.stats.sources[position].dropped += 1
+            queue.clear()
+            queue.append(item)
+            self._has_frames.notify()
+
+    def append(self, position: int, item: Item) -> None:
+        """Returns once there is room for the next."""
+        queue = self._queues[position]
+        with self._has_frames:
+            queue.append(item)
+            self._has_frames.notify()
+            while len(queue) >= READ_AHEAD and self.open:
+                self._has_room[position].wait(POLL_SECONDS)
+        self.wait_for_outputs(position)
+
+    def discard(self, position: int) -> None:
+        with self._has_frames:
+            self._queues[position].clear()
+
+    def finish(self, position: int) -> None:
+        with self._has_frames:
+            self.stats.sources[position].finished = True
+            self._has_frames.notify_all()
+
+    def close(self) -> None:
+        with self._has_frames:
+            self._close()
+
+    def take(self) -> Optional[Tuple[int, Frame, Picture]]:
+        """The next frame and its place in the order of the whole run; None when no more will come."""
+        with self._has_frames:
+            while self.open:
+                position = next((position for position in self._turns if self._queues[position]), None)
+                if position is None:
+                    if all(source.finished for source in self.stats.sources):
+                        break
+                    self._has_frames.wait(POLL_SECONDS)
+                    continue
+                item = self._queues[position].popleft()
+                self._has_room[position].notify()
+                if isinstance(item, str):
+                    self.stats.sources[position].damaged += 1
+                    log.warning("%s", item)
+                    continue
+                self._turns.remove(position)
+                self._turns.append(position)
+                self._taken += 1
+                if self._taken == self.limit:
+                    self._close()
+                return self._taken - 1, item[0], item[1]
+        return None
+
+    def _close(self) -> None:
+        self._closed = True
+        for condition in (self._has_frames, *self._has_room):
+            condition.notify_all()
