@@ -60,7 +60,7 @@ class Decoder:
     ) -> None:
         self.info, self.network_wh, self.iou, self.max_det = info, network_wh, iou, max_det
         self.class_conf = np.full(len(info.class_names), conf, np.float32)
-        for name, values in (("confidence", self.class_conf), ("IoU threshold", [iou])):
+        for name, values in (("confidence", self.class_conf.tolist()), ("IoU threshold", [iou])):
             for value in values:
                 if not 0 <= value <= 1:
                     raise UserError("the {} is a fraction from 0 to 1, not {:g}".format(name, value))

@@ -1,24 +1,24 @@
 """The Detector: a picture in, boxes out, on the best backend that this machine has."""
 
 import difflib
-import logging
 import queue
 import weakref
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Callable, Iterable, Iterator, Mapping, Optional, Tuple, Union
 
 import cv2
 import numpy as np
 
+from edge.backends.choice import open_engine, open_model
 from edge.backends.interface import Backend, Lane, StageSeconds
 from edge.decode import Decoder, Detections
+from edge.engines.engine_file import EngineRecord, is_engine, read_record
 from edge.errors import UserError
 from edge.letterbox import Size, network_shape
-from edge.model_file import ModelName, load_model
+from edge.model_file import ModelName, find_model, load_model
 from edge.model_info import ModelInfo
 from edge.picture import BGR, BGRX, NV12, Picture
-
-log = logging.getLogger("yolov7sd")
 
 Image = Union[np.ndarray, Picture]
 
@@ -41,6 +41,9 @@ class Detector:
     before_build: called if an engine must be built first, which takes minutes on a board.
     """
 
+    info: ModelInfo
+    network_wh: Tuple[int, int]
+
     def __init__(
         self,
         model: ModelName = "voc",
@@ -57,14 +60,25 @@ class Detector:
         parallel: bool = False,
         before_build: Optional[Callable[[], None]] = None,
     ) -> None:
-        from edge.backends.onnx_runtime import OnnxRuntimeBackend
+        def decoder(info: ModelInfo, network_wh: Tuple[int, int]) -> Decoder:
+            self.info, self.network_wh = info, network_wh
+            return Decoder(
+                info, network_wh, _class_thresholds(info, conf, classes, class_conf or {}), iou, max_det
+            )
 
-        graph, self.info = load_model(model)
-        size = self.info.trained_size if size is None else size
-        self.network_wh = network_shape(size, max(self.info.strides), frame_wh)
-        thresholds = _class_thresholds(self.info, conf, classes, class_conf or {})
-        decoder = Decoder(self.info, self.network_wh, thresholds, iou, max_det)
-        runtime = OnnxRuntimeBackend(graph, decoder, precision, parallel)
+        path = find_model(model)
+        if is_engine(path):
+            record = read_record(path)
+            _check_engine_size(path, record, size)
+            runtime = open_engine(
+                path, record, decoder(record.info, record.network_wh), backend, precision, parallel
+            )
+        else:
+            graph, info = load_model(path)
+            network_wh = network_shape(
+                info.trained_size if size is None else size, max(info.strides), frame_wh
+            )
+            runtime = open_model(graph, decoder(info, network_wh), backend, precision, parallel, before_build)
         self.backend, self.device, self.precision = runtime.name, runtime.device, runtime.precision
         self.concurrency = len(runtime.lanes)
         # Last in, first out: a lone caller keeps to one lane, whose buffers are warm in the cache.
@@ -120,6 +134,18 @@ def _shut_down(runtime: Backend, idle: "queue.LifoQueue[Optional[Lane]]") -> Non
         idle.get()
     idle.put(None)  # wakes each waiting caller in turn
     runtime.close()
+
+
+def _check_engine_size(path: Path, record: EngineRecord, size: Optional[Size]) -> None:
+    if (
+        size is not None
+        and network_shape(size, max(record.info.strides), record.network_wh) != record.network_wh
+    ):
+        raise UserError(
+            "{} was built for {}x{}: leave the size out, or give the ONNX file".format(
+                path, *record.network_wh
+            )
+        )
 
 
 def _class_thresholds(

@@ -87,8 +87,14 @@ def rounded_to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
         tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float32), tensor.name))
 
     def rounding(exact: str, rounded: str) -> List[onnx.NodeProto]:
-        half = rounded + "/fp16"
-        return [_cast(exact, half, TensorProto.FLOAT16), _cast(half, rounded, TensorProto.FLOAT)]
+        # ONNX Runtime 1.10 cancels two casts that touch or have one node between them. These copies part them.
+        names = ["{}/fp16.{}".format(rounded, step) for step in range(3)]
+        copies = [helper.make_node("Concat", [a], [b], axis=0) for a, b in zip(names, names[1:])]
+        return [
+            _cast(exact, names[0], TensorProto.FLOAT16),
+            *copies,
+            _cast(names[-1], rounded, TensorProto.FLOAT),
+        ]
 
     _rename(graph.node, {INPUT_NAME: INPUT_NAME + "/rounded"})
     nodes = rounding(INPUT_NAME, INPUT_NAME + "/rounded")

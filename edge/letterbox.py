@@ -40,9 +40,9 @@ class Geometry(NamedTuple):
 
 def fit(source_wh: Tuple[int, int], network_wh: Tuple[int, int]) -> Geometry:
     """Scale the source, up or down, to the largest size that fits, and centre it."""
-    (source_w, source_h), (network_w, network_h) = source_wh, network_wh
+    source_w, source_h, network_w, network_h = map(int, (*source_wh, *network_wh))
     ratio = min(network_w / source_w, network_h / source_h)
-    width, height = max(1, int(round(source_w * ratio))), max(1, int(round(source_h * ratio)))
+    width, height = max(1, round(source_w * ratio)), max(1, round(source_h * ratio))
     padding = (network_w - width) // 2, (network_h - height) // 2
     return Geometry((source_w, source_h), (width, height), padding)
 

@@ -15,6 +15,7 @@ from edge.graph_edits import remove_unused
 from edge.model_info import INPUT_NAME, METADATA_KEY, ModelInfo
 
 BUNDLED = Path(__file__).resolve().parent / "models"
+ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 
 ModelName = Union[str, "os.PathLike[str]"]
 
@@ -40,6 +41,10 @@ def load_model(name_or_path: ModelName) -> Tuple[onnx.ModelProto, ModelInfo]:
     path = find_model(name_or_path)
     if path.suffix.lower() in (".pt", ".pth", ".safetensors"):
         raise UserError("{} is a checkpoint. {}".format(path, _export_advice(path)))
+    if path.suffix.lower() in ENGINE_SUFFIXES:
+        raise UserError(
+            "{} is a TensorRT engine, and this needs the ONNX file that it came from".format(path)
+        )
     try:
         model = onnx.load_model_from_string(path.read_bytes())
     except DecodeError:

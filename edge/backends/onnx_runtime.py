@@ -51,7 +51,7 @@ class OnnxRuntimeBackend(Backend):
     ) -> None:
         model, self.precision = choose_precision(model, precision, default="fp32")
         model = with_input_size(model, decoder.network_wh)
-        cores = _usable_cores()
+        cores = usable_cores()
         session = self._open_cuda(model) if CUDA in ort.get_available_providers() else None
         if session is not None:
             self.device, lanes = "CUDA", 2 if parallel else 1
@@ -133,6 +133,6 @@ class _Lane(Lane):
             plane[...] = channel
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, _MAX_THREADS)

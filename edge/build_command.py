@@ -1,0 +1,25 @@
+"""Build a TensorRT engine for this machine, check it against ONNX Runtime, and cache it.
+
+`run` does this by itself on first use. Build ahead with the --size, --precision and --source that you will
+run with. The engine's path is printed.
+"""
+
+import argparse
+from pathlib import Path
+
+from edge.detector_options import add_engine_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="an ONNX file, or a bundled model's name")
+    add_engine_arguments(parser)
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="also write the engine here, with FILE.json beside it"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from edge.engines.build import build_engine
+
+    print(build_engine(args.model, args.precision, args.size, None, args.out))
+    return 0

@@ -1,0 +1,1 @@
+"""Our CUDA kernels and the driver calls around them. PyCUDA is imported only on use."""

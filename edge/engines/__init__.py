@@ -1,0 +1,1 @@
+"""Building, checking, caching and running TensorRT engines. TensorRT is imported only on use."""
