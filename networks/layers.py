@@ -193,6 +193,16 @@ class ImplicitConv(Convolution, kind="implicit_conv"):
     def folded(self) -> tuple[Tensor, Tensor]:
         return self._fold(torch.float64)
 
+    @torch.no_grad()
+    def plain(self) -> Conv:
+        """A copy with the shift and the gain folded in."""
+        with torch.device("meta"):
+            layer = Conv(**self.arguments(), activation=None, norm=False)
+        layer.conv.weight, layer.conv.bias = (
+            nn.Parameter(part.to(self.gain.dtype)) for part in self.folded()
+        )
+        return layer
+
     def _fold(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         assert self.conv.bias is not None
         weight = self.conv.weight.to(dtype)

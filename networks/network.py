@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from networks.errors import NetworkError, brief
-from networks.layers import Convolution, Layer
+from networks.layers import Convolution, ImplicitConv, Layer
 
 IMAGE = "images"
 BOX_FIELDS = 5  # x, y, w, h, objectness
@@ -75,15 +75,19 @@ class Network(nn.Module):
         return Network(nodes, outputs, self.anchors, self.class_names, self.architecture, self.trained_size)
 
     def for_inference(self) -> "Network":
-        """The same layers in eval mode, less those that only training needs."""
+        """The same layers in eval mode, less what only training needs: auxiliary heads and implicit layers."""
         outputs = self.outputs[: len(self.strides)]
-        return self.rewired(needed_nodes(self.nodes, outputs), outputs).eval()
+        nodes = [
+            node._replace(layer=node.layer.plain()) if isinstance(node.layer, ImplicitConv) else node
+            for node in needed_nodes(self.nodes, outputs)
+        ]
+        return self.rewired(nodes, outputs).eval()
 
     @torch.no_grad()
     def check(self) -> None:
         """Raise NetworkError unless the layers, anchors and class names fit together. Call in eval mode."""
-        if not (self.anchors.ndim == 3 and self.anchors.shape[2] == 2 and self.anchors.numel()):
-            raise NetworkError("its anchors are missing")
+        if not self.anchors.numel() or self.anchors.shape[::2] != (len(self.strides), 2):
+            raise NetworkError("it is damaged: its anchors do not fit its levels")
         if not (self.anchors.isfinite().all() and (self.anchors > 0).all()):
             raise NetworkError("its anchors are not all positive numbers")
         side, channels = max(self.strides), self.anchors.shape[1] * (BOX_FIELDS + len(self.class_names))

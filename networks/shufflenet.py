@@ -14,7 +14,8 @@ class Widths(NamedTuple):
     stages: tuple[int, int, int]  # strides 8, 16, 32
     closing: int
     pooling: int  # inside SPPCSPC
-    neck: tuple[int, int, int]  # strides 8, 16, 32
+    branches: tuple[int, int, int]  # inside the neck's ELAN blocks, at strides 8, 16, 32
+    neck: tuple[int, int, int]  # out of them
     heads: tuple[int, int, int]
 
     def scaled(self, scale: Callable[[int], int]) -> "Widths":
@@ -27,7 +28,13 @@ class Widths(NamedTuple):
 # Chosen by timing and training candidates: see docs/network.md. Each half of a stage, and each ELAN branch,
 # is a multiple of 16 channels, which is one AVX-512 register.
 WIDTHS = Widths(
-    stem=16, stages=(32, 128, 192), closing=128, pooling=64, neck=(32, 64, 128), heads=(32, 64, 96)
+    stem=16,
+    stages=(32, 96, 192),
+    closing=128,
+    pooling=48,
+    branches=(16, 32, 48),
+    neck=(16, 48, 96),
+    heads=(32, 64, 96),
 )
 
 
@@ -62,18 +69,19 @@ def neck(net: Builder, features: list[Feature], widths: Widths) -> list[Feature]
     c3, c4, c5 = features
     fine, middle, coarse = widths.neck
 
-    def merge(out: int, *parts: Feature) -> Feature:
-        return elan(net, net.concat(*parts), out // 2, out, out // 2, taps=(1, 2))
+    def merge(level: int, *parts: Feature) -> Feature:
+        branch = widths.branches[level]
+        return elan(net, net.concat(*parts), branch, widths.neck[level], branch, taps=(1, 2))
 
     with net.scope("sppcspc"):
         top = sppcspc(net, c5, widths.pooling, coarse)
     with net.scope("up16"):
-        up16 = merge(middle, c4, net.upsample(net.conv(top, middle)))
+        up16 = merge(1, c4, net.upsample(net.conv(top, middle)))
     with net.scope("up8"):
-        p3 = merge(fine, c3, net.upsample(net.conv(up16, fine)))
+        p3 = merge(0, c3, net.upsample(net.conv(up16, fine)))
     with net.scope("down16"):
-        p4 = merge(middle, net.conv(p3, fine, 3, 2), up16)
+        p4 = merge(1, net.conv(p3, fine, 3, 2), up16)
     with net.scope("down32"):
-        p5 = merge(coarse, net.conv(p4, middle, 3, 2), top)
+        p5 = merge(2, net.conv(p4, middle, 3, 2), top)
     with net.scope("head"):
         return [net.repconv(x, out) for x, out in zip((p3, p4, p5), widths.heads, strict=True)]

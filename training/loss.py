@@ -66,7 +66,12 @@ class DetectionLoss:
 
         objectness_logits = flat[..., 4].float()
         present = logits.new_zeros(objectness_logits.numel())
-        present.scatter_reduce_(0, grid.index(positives), quality, "amax")
+        index = grid.index(positives)
+        if self.per_level:  # upstream keeps the last of a slot's labels, not the best
+            order = torch.arange(len(index), device=index.device)
+            last = index.new_zeros(len(present)).scatter_reduce_(0, index, order, "amax")
+            quality = quality[last[index]]
+        present.scatter_reduce_(0, index, quality, "amax")
         objectness = cross_entropy(objectness_logits, present.view_as(objectness_logits), reduction="none")
 
         class_logits = logits[:, BOX_FIELDS:]
