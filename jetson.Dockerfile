@@ -22,6 +22,8 @@ ENV NVIDIA_VISIBLE_DEVICES=void \
 RUN apt-get update \
     && apt-get install -y --no-install-recommends \
         ca-certificates \
+        fonts-dejavu-core \
+        fonts-wqy-microhei \
         g++ \
         gir1.2-gst-plugins-base-1.0 \
         gir1.2-gstreamer-1.0 \

@@ -1,6 +1,7 @@
 """Which Jetson this is, and which release it runs."""
 
 import os
+import platform
 import re
 from typing import NamedTuple, Optional
 
@@ -60,6 +61,11 @@ def read_board() -> Optional[Board]:
     l4t = ".".join(release.groups())
     major = _JETPACK_MAJORS.get(release.group(1))
     return Board(model, l4t, _JETPACKS.get(l4t, major + ".x" if major else None))
+
+
+def describe_cpu() -> str:
+    name = re.search(r"^model name\s*: (.+)", sysfs.read_text("proc/cpuinfo"), re.MULTILINE)
+    return "{}, {} cores online".format(name.group(1) if name else platform.machine(), os.cpu_count())
 
 
 def in_container() -> bool:
