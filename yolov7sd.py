@@ -26,6 +26,8 @@ VERBS = {
     "build": ("edge.build_command", "build a TensorRT engine for this machine"),
     "eval": ("training.eval_command", "score a model on a labelled dataset"),
     "bench": ("edge.bench_command", "measure FPS, latency, memory and power"),
+    "prune": ("training.prune_command", "make a YOLOv7 network smaller, and fine-tune it"),
+    "compare": ("training.compare_command", "weigh YOLOv7-SD against quantization and pruning"),
     "doctor": ("edge.doctor_command", "check this machine and say how to fix it"),
 }
 # Optional library: the extra that installs it.

@@ -28,7 +28,10 @@ class Picture(NamedTuple):
     def to_bgr(self) -> np.ndarray:
         """uint8 [height, width, 3]. A BGR picture returns its own pixels, not a copy."""
         if self.pixel_format == NV12:
-            return cv2.cvtColorTwoPlane(self.planes[0], self.planes[1], cv2.COLOR_YUV2BGR_NV12)
+            luma, chroma = self.planes
+            if luma.strides[0] != chroma.strides[0]:  # OpenCV 4.1 would use the first stride for both
+                luma, chroma = np.ascontiguousarray(luma), np.ascontiguousarray(chroma)
+            return cv2.cvtColorTwoPlane(luma, chroma, cv2.COLOR_YUV2BGR_NV12)
         if self.pixel_format == BGRX:
             return cv2.cvtColor(self.planes[0], cv2.COLOR_BGRA2BGR)
         return self.planes[0]

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
 from edge.decode import Detections
+from edge.detector import Detector
 from edge.errors import UserError
 from evaluation.datasets.samples import CROWD, ORDINARY, Sample
 
@@ -56,7 +58,8 @@ class Scores(NamedTuple):
             precision, recall = score.precision[reached], RECALLS[reached]
             curves.append(2 * precision * recall / np.maximum(precision + recall, 1e-9))
         f1 = np.mean(curves, axis=0)
-        return float(thresholds[f1.argmax()]), float(f1.max())
+        best = np.flatnonzero(f1 == f1.max())  # the curve is interpolated, so only a plateau's end is exact
+        return float(thresholds[best[-1]]), float(f1.max())
 
     def to_dict(self) -> dict[str, Any]:
         confidence, f1 = self.best_f1()
@@ -158,6 +161,16 @@ def score(
         if counts[class_id]
     }
     return Scores(classes, len(samples))
+
+
+def score_model(
+    model: str | Path, samples: Sequence[Sample], dataset_names: Sequence[str], **detector_options: Any
+) -> Scores:
+    """Score a model file, engine or bundled model as the camera loop would run it."""
+    with Detector(model, conf=EVAL_CONF, iou=EVAL_IOU, max_det=EVAL_MAX_DET, **detector_options) as detector:
+        names = detector.info.class_names
+        match_classes(names, dataset_names)  # fails before the work if nothing matches
+        return score(detect_all(detector.detect, samples), names, samples, dataset_names)
 
 
 def _entries(image: int, corners: np.ndarray, class_ids: np.ndarray) -> list[dict[str, Any]]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import cv2
@@ -11,6 +10,7 @@ import numpy as np
 from edge.model_info import PAD_VALUE
 from evaluation.datasets.samples import CROWD
 from training.pictures import Pictures
+from training.settings import Augmentation
 
 GUIDE_STRIDE = 16  # of the teacher's features in a scene
 MIN_VISIBLE = 0.3  # a box with less of its area showing is dropped
@@ -19,24 +19,6 @@ _BGR_TO_YIQ = np.array([[0.114, 0.587, 0.299], [-0.322, -0.274, 0.596], [0.312, 
 _YIQ_TO_BGR = np.linalg.inv(_BGR_TO_YIQ)
 
 Region = tuple[int, int, int, int]  # left, top, right, bottom, in pixels
-
-
-@dataclass(frozen=True)
-class Augmentation:
-    """Chances, and the ranges that amounts are drawn from. A zoom of 1 is the letterboxed size."""
-
-    mosaic: float = 0.7
-    cutmix: float = 0.1
-    flip: float = 0.5
-    noise: float = 0.1
-    zoom: tuple[float, float] = (0.65, 1.4)  # below 1 expands, above 1 crops
-    mosaic_zoom: tuple[float, float] = (0.4, 1.0)
-    stretch: float = 0.15
-    brightness: float = 0.3
-    contrast: float = 0.25
-    saturation: float = 0.5
-    hue_degrees: float = 12.0
-    noise_levels: int = 16
 
 
 class Scene(NamedTuple):
@@ -107,7 +89,7 @@ class SceneMaker:
 
         # From here, position in the region = fraction of the unflipped picture * extent + start.
         signed = extent * (-1 if flipped else 1, 1)
-        start = offset + (extent[0] * flipped, 0)
+        start = offset + extent * (flipped, 0)
         scale = signed / source_wh
         shift = start + scale / 2 - 0.5  # OpenCV maps pixel centres, and boxes are drawn on pixel edges
         warp = np.array([[scale[0], 0, shift[0]], [0, scale[1], shift[1]]])

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from training.augment import Augmentation, SceneMaker
+from training import boxes
+from training.augment import SceneMaker
+from training.settings import Augmentation
 
 
 class Targets(NamedTuple):
@@ -68,7 +70,7 @@ class Epoch(torch.utils.data.Dataset[Batch]):
         targets = Targets(
             torch.arange(len(scenes)).repeat_interleave(torch.tensor([len(scene.boxes) for scene in scenes])),
             torch.from_numpy(np.concatenate([scene.class_ids for scene in scenes])),
-            torch.cat([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]], 1),
+            boxes.from_corners(corners),
         )
         guides = np.stack([scene.guide for scene in scenes])
         return Batch(torch.from_numpy(pixels), targets, torch.from_numpy(guides))

@@ -15,6 +15,10 @@ def decode(logits: Tensor, cells_xy: Tensor, anchors_wh: Tensor, strides: Tensor
     return torch.cat([centres, doubled[:, 2:].square() * anchors_wh], 1)
 
 
+def from_corners(corners: Tensor) -> Tensor:
+    return torch.cat([(corners[..., :2] + corners[..., 2:]) / 2, corners[..., 2:] - corners[..., :2]], -1)
+
+
 def _corners(boxes: Tensor) -> tuple[Tensor, Tensor]:
     return boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2
 

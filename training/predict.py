@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from edge.decode import Decoder, Detections
-from edge.letterbox import letterbox
+from edge.letterbox import Size, letterbox, network_shape
 from evaluation.datasets import Sample
-from evaluation.scoring import EVAL_CONF, EVAL_IOU, EVAL_MAX_DET, as_fractions
+from evaluation.scoring import EVAL_CONF, EVAL_IOU, EVAL_MAX_DET, Scores, as_fractions, match_classes, score
 from export.onnx_graph import model_info
 from networks.network import Network
 
@@ -16,9 +16,10 @@ BATCH_SIZE = 8
 
 
 @torch.no_grad()
-def predict(network: Network, samples: Sequence[Sample], network_wh: tuple[int, int]) -> list[Detections]:
+def predict(network: Network, samples: Sequence[Sample], size: Size | None = None) -> list[Detections]:
     """One result for each sample, with corners as fractions."""
     network = network.for_inference()
+    network_wh = network_shape(size or network.trained_size, max(network.strides))
     decoder = Decoder(model_info(network), network_wh, EVAL_CONF, EVAL_IOU, EVAL_MAX_DET)
     found = []
     for start in range(0, len(samples), BATCH_SIZE):
@@ -31,3 +32,10 @@ def predict(network: Network, samples: Sequence[Sample], network_wh: tuple[int, 
         for index, (bgr, geometry) in enumerate(zip(pictures, geometries, strict=True)):
             found.append(as_fractions(decoder([level[index : index + 1] for level in maps], geometry), bgr))
     return found
+
+
+def score_network(
+    network: Network, samples: Sequence[Sample], dataset_names: Sequence[str], size: Size | None = None
+) -> Scores:
+    match_classes(network.class_names, dataset_names)  # fails before the work if nothing matches
+    return score(predict(network, samples, size), network.class_names, samples, dataset_names)

@@ -1,4 +1,4 @@
-"""The files of one training run. Each is replaced whole, so a kill at any moment leaves a run that resumes."""
+"""The files of one training run. Each is replaced whole, so a killed run always resumes."""
 
 import csv
 import dataclasses
@@ -17,8 +17,7 @@ from edge.files import atomic_path
 from export.weights import load_weights
 from networks.checkpoint import load_extra, save_checkpoint
 from networks.network import Network
-from training.augment import Augmentation
-from training.settings import Settings
+from training.settings import Augmentation, Settings
 
 History = list[dict[str, float]]  # one row of metrics.csv for each finished epoch
 

@@ -16,10 +16,8 @@ from edge.errors import UserError
 from edge.letterbox import network_shape
 from evaluation.datasets import Dataset, load_dataset
 from evaluation.scoring import score
-from export.weights import load_weights
-from networks.architectures import build_network
-from networks.errors import NetworkError
-from networks.head import with_classes
+from export.weights import load_weights, starting_network
+from networks.head import has_fitted_anchors
 from networks.network import Network
 from training.anchors import coverage, fit_anchors
 from training.augment import SceneMaker
@@ -27,7 +25,7 @@ from training.batches import Epoch, steps_per_epoch
 from training.hardware import Hardware, claim_hardware
 from training.learner import TERM_NAMES, Learner
 from training.pictures import Pictures
-from training.predict import predict
+from training.predict import predict, score_network
 from training.run_folder import History, RunFolder
 from training.settings import Settings
 from training.teacher import teacher_features
@@ -66,11 +64,11 @@ class _Run:
         if network.class_names != self.dataset.class_names:
             raise UserError(f"the classes in {settings.data} have changed since this run began")
         self.stride = max(network.strides)
-        self.size = network.trained_size = network_shape(settings.size, self.stride)[0]
+        self.size = network.trained_size = network_shape(network.trained_size, self.stride)[0]
         pictures = Pictures(self.dataset.train, self.size)
         Pictures(self.dataset.val, self.size, keep=False)  # a damaged one must not end the run hours later
         if not saved:
-            _fit_anchors(network, pictures, keep_if_good=bool(settings.weights))
+            _fit_anchors(network, pictures)
         guides = teacher_features(settings.teacher, pictures, hardware) if settings.teacher else []
         self.maker = SceneMaker(pictures, guides)
         self.steps = steps_per_epoch(len(pictures), settings.batch_size, hardware.processes)
@@ -83,10 +81,9 @@ class _Run:
     def finish(self) -> None:
         settings, network = self.settings, self.learner.averaged
         parameters, multiply_adds = network.for_inference().cost((self.size, self.size))
-        log.info(
-            f"training {network.architecture} ({parameters / 1e6:.2f} M parameters, {multiply_adds / 5e8:.2f} GFLOPs "
-            f"at {self.size} px) on {len(self.dataset.train)} pictures, with {self.hardware}"
-        )
+        cost = f"{parameters / 1e6:.2f} M parameters, {2 * multiply_adds / 1e9:.2f} GFLOPs at {self.size} px"
+        pictures = len(self.dataset.train)
+        log.info(f"training {network.architecture} ({cost}) on {pictures} pictures, with {self.hardware}")
         if self.hardware.leads:
             self.folder.write_settings(settings)
         cv2.setNumThreads(1)  # its pool would fight torch's
@@ -94,6 +91,20 @@ class _Run:
             row = self._train_epoch(epoch)
             if self.hardware.leads:
                 self._record(row | self._validate(epoch))
+        if self.hardware.leads:
+            self._report()
+
+    def _report(self) -> None:
+        from training import charts, report  # matplotlib takes a while to load
+
+        folder, names, samples = self.folder, self.dataset.class_names, self.dataset.val
+        found = predict(load_weights(folder.best).to(self.hardware.device), samples)
+        scores = score(found, names, samples, names)
+        folder.write_metrics(self.history)
+        charts.plot_history(folder.path / "history.png", self.history, TERM_NAMES)
+        report.write_report(folder.path, scores, found, samples, names)
+        folder.write_json("scores.json", scores.to_dict())
+        log.info("%s\nwrote %s", scores.table(), folder.best)
 
     def _train_epoch(self, epoch: int) -> dict[str, float]:
         settings, hardware = self.settings, self.hardware
@@ -138,8 +149,7 @@ class _Run:
             and remaining % math.ceil(self.settings.epochs / VALIDATIONS)
         ):
             return {"ap50": math.nan, "ap50_95": math.nan}
-        names, samples = self.dataset.class_names, self.dataset.val
-        scores = score(predict(self.learner.averaged, samples, (self.size, self.size)), names, samples, names)
+        scores = score_network(self.learner.averaged, self.dataset.val, self.dataset.class_names)
         return {"ap50": scores.ap50, "ap50_95": scores.ap50_95}
 
     def _record(self, row: dict[str, float]) -> None:
@@ -154,22 +164,25 @@ class _Run:
 
 
 def _starting_network(settings: Settings, dataset: Dataset) -> Network:
-    if settings.weights:
-        return with_classes(load_weights(settings.weights), dataset.class_names)
-    try:
-        return build_network(settings.arch, dataset.class_names, settings.size)
-    except NetworkError as error:
-        raise UserError(str(error)) from error
+    examples = [sample.path for sample in dataset.train]
+    network = starting_network(
+        settings.arch, settings.weights, dataset.class_names, settings.size, settings.width, examples
+    )
+    if settings.operations is None:
+        return network
+    from training.prune import prune
+
+    return prune(network, settings.operations)
 
 
-def _fit_anchors(network: Network, pictures: Pictures, keep_if_good: bool) -> None:
+def _fit_anchors(network: Network, pictures: Pictures) -> None:
     shapes = pictures.sizes_wh / pictures.sizes_wh.max(1, keepdims=True) * network.trained_size
     boxes = [
         (sample.boxes[:, 2:] - sample.boxes[:, :2]) * shape
         for sample, shape in zip(pictures.samples, shapes, strict=True)
     ]
     sizes_wh = np.concatenate(boxes).clip(2)
-    if keep_if_good and coverage(network.anchors, sizes_wh) >= ENOUGH_COVERAGE:
+    if has_fitted_anchors(network) and coverage(network.anchors, sizes_wh) >= ENOUGH_COVERAGE:
         return
     # Mosaic shows each object at about half its size too.
     network.anchors = fit_anchors(np.concatenate([sizes_wh, sizes_wh / 2]), *network.anchors.shape[:2])

@@ -1,9 +1,10 @@
 """COCO JSON labels: one file for many pictures, with boxes as `[left, top, w, h]` in pixels."""
 
 import json
-import os
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -94,12 +95,8 @@ def _closest(namesakes: list[Path], written: PureWindowsPath, path: Path) -> Pat
     """Of pictures with one name: the one with the written folders, named in the file's name, or nearest."""
 
     def fit(image: Path) -> tuple[int, bool, int]:
-        shared_tail = len(os.path.commonprefix([image.parts[::-1], written.parts[::-1]]))
-        return (
-            shared_tail,
-            image.parent.name in path.stem,
-            len(os.path.commonprefix([image.parts, path.parts])),
-        )
+        shared_tail = _shared_start(image.parts[::-1], written.parts[::-1])
+        return shared_tail, image.parent.name in path.stem, _shared_start(image.parts, path.parts)
 
     if len(namesakes) == 1:
         return namesakes[0]
@@ -109,3 +106,7 @@ def _closest(namesakes: list[Path], written: PureWindowsPath, path: Path) -> Pat
             f"{path}: {written.name} could be {best} or {runner_up}; give its folder in file_name"
         )
     return best
+
+
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    return len(list(takewhile(bool, map(eq, first, second))))

@@ -58,7 +58,7 @@ def find_layout(location: Path) -> Layout:
 def find_class_names(root: Path, label_folders: Iterable[Path]) -> list[str] | None:
     """From labelImg's `classes.txt` or Darknet's `.names`, beside the labels or above them."""
     found = {}
-    for folder in {above for folder in label_folders for above in (folder, folder.parent)} | {root}:
+    for folder in {above for labels in label_folders for above in (labels, labels.parent)} | {root}:
         for path in (path for pattern in _NAME_FILES for path in folder.glob(pattern)):
             if folder.is_relative_to(root) and not path.name.startswith("."):
                 found[tuple(read_lines(path))] = path

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +44,13 @@ class Dataset(NamedTuple):
     class_names: list[str]
     train: list[Sample]
     val: list[Sample]
+
+    def val_named(self, pattern: str) -> list[Sample]:
+        """The val samples whose file name fits a shell pattern."""
+        samples = [sample for sample in self.val if fnmatch(sample.path.name, pattern)]
+        if not samples:
+            raise UserError(f"no val picture is named like {pattern}")
+        return samples
 
 
 class Label(NamedTuple):

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from edge.errors import UserError
 from evaluation.datasets.samples import Findings, Label, Sample, make_sample, read_text
 
@@ -39,7 +41,8 @@ def _parse_row(line: str, class_count: int) -> Label:
         x, y, w, h = values
         corners = x - w / 2, y - h / 2, x + w / 2, y + h / 2
     elif len(values) >= 6 and len(values) % 2 == 0:
-        corners = min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+        points = np.reshape(values, (-1, 2))
+        corners = (*points.min(0), *points.max(0))
     else:
         cause = " (a prediction with its confidence?)" if len(values) == 5 else ""
         raise ValueError(
