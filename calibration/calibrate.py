@@ -1,0 +1,151 @@
+"""Calibration from start to finish: choose pictures, find ranges, measure, spare layers, write."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from calibration.accuracy import Judge, Measurement
+from calibration.graph import FloatGraph
+from calibration.pictures import PictureSet, chosen_pictures
+from calibration.qdq import quantize
+from calibration.ranges import Histograms, methods_to_try
+from calibration.sensitivity import rank_layers
+from calibration.settings import Settings
+from calibration.sources import Location, evenly, find_sources
+from calibration.tensorrt_cache import cache_header, cache_text
+from edge.errors import UserError
+from edge.files import atomic_path
+from edge.graph_edits import without_quantization
+from edge.letterbox import Size
+from edge.model_file import ModelName, find_model, load_model
+from edge.model_info import ModelInfo
+
+log = logging.getLogger("yolov7sd")
+
+# Methods are compared on as many held-out pictures as this much work allows for each.
+_TRIAL_MULTIPLY_ADDS = 3 * 10**11
+_FEWEST_TRIAL_PICTURES, _MOST_TRIAL_PICTURES = 32, 500
+
+
+class Report(NamedTuple):
+    model_path: Path
+    cache_path: Path
+    method: str
+    range_pictures: int
+    held_out_pictures: int
+    measurement: Measurement
+    int8_share: float  # of multiply-adds, 0..1
+    float_layers: tuple[str, ...]  # most sensitive first
+
+    @property
+    def loss(self) -> float:
+        """Points of AP50: measured if there were labels, and otherwise estimated from agreement."""
+        return self.measurement.loss
+
+    def summary(self) -> str:
+        _, before, after = self.measurement
+        basis = (
+            "estimated without labels" if before is None else f"{before:.2f} in float, {after:.2f} in INT8"
+        )
+        rows = {
+            "ranges": f"{self.method}, from {self.range_pictures} pictures",
+            "AP50 lost": f"{self.loss:.2f} on {self.held_out_pictures} other pictures ({basis})",
+            "in INT8": f"{self.int8_share:.1%} of multiply-adds",
+            "in float": ", ".join(self.float_layers) or "no layers",
+            "model": self.model_path,
+            "cache": self.cache_path,
+        }
+        return "\n".join(f"{title:<11}{text}" for title, text in rows.items())
+
+
+def calibrate(
+    model: ModelName,
+    out: Location,
+    images: Location | None = None,
+    data: Location | None = None,
+    size: Size | None = None,
+    settings: Settings | None = None,
+) -> Report:
+    """Write the Q/DQ model to `out`, and a TensorRT calibration cache beside it.
+
+    `images` is a folder, a video or a dataset; `data` is a labelled dataset. Either will do. If the loss
+    cannot be brought within the limit, this raises UserError and writes nothing.
+    """
+    settings, out = settings or Settings(), Path(out).expanduser()
+    header = cache_header(settings.tensorrt)
+    loaded, info = load_model(model)
+    _check_destination(out, find_model(model))
+    sources = find_sources(images, data, info.class_names)
+    size = info.trained_size if size is None else size
+    with chosen_pictures(sources, size, max(info.strides), settings.count) as (pictures, held_out):
+        log.info("%d pictures for the ranges, and %d others to measure on", len(pictures), len(held_out))
+        graph = FloatGraph(without_quantization(loaded), pictures.network_wh)
+        judge = Judge(graph.model, info, held_out, sources.dataset.class_names if sources.dataset else None)
+        method, ranges = _best_ranges(graph, pictures, judge, settings)
+        losses = []
+        for float_layers in _ever_more_in_float(graph, info, ranges, pictures, settings):
+            quantized, share = quantize(graph, ranges, float_layers), graph.int8_share(float_layers)
+            measurement = judge.measure(quantized)
+            losses.append(measurement.loss)
+            log.info(
+                "%.1f%% in INT8, %d in float: loses %.2f AP50", 100 * share, len(float_layers), losses[-1]
+            )
+            if measurement.loss <= settings.max_loss:
+                break
+        else:
+            raise UserError(
+                f"INT8 loses {min(losses):.2f} points of AP50 at best with {settings.min_int8:g}% of "
+                f"multiply-adds in INT8, and the limit is {settings.max_loss:g}. Nothing was written. "
+                "Give more pictures, lower --min-int8, raise --max-loss, or use FP16"
+            )
+    cache_path = out.with_suffix(".cache")
+    with atomic_path(out) as model_file, atomic_path(cache_path) as cache_file:
+        onnx.save(quantized, model_file, format="protobuf")
+        cache_file.write_bytes(cache_text(header, graph, ranges, float_layers).encode())
+    return Report(out, cache_path, method, len(pictures), len(held_out), measurement, share, float_layers)
+
+
+def _check_destination(out: Path, model_path: Path) -> None:
+    if out.suffix.lower() != ".onnx" or out.is_dir():
+        raise UserError(f"--out must name an .onnx file, not {out}")
+    if out.exists() and out.samefile(model_path):
+        raise UserError(f"--out would overwrite the model itself: try {out.with_suffix('.int8.onnx')}")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _best_ranges(
+    graph: FloatGraph, pictures: PictureSet, judge: Judge, settings: Settings
+) -> tuple[str, dict[str, float]]:
+    """Agreement decides even where there are labels: AP is too noisy to tell the methods apart, and
+    picking its best draw would flatter the result."""
+    histograms = Histograms(graph, pictures)
+    methods = methods_to_try(settings.method, settings.percentile)
+    ranges = {name: histograms.ranges(method) for name, method in methods.items()}
+    if len(ranges) == 1:
+        return ranges.popitem()
+    count = min(
+        max(_TRIAL_MULTIPLY_ADDS // graph.multiply_adds, _FEWEST_TRIAL_PICTURES), _MOST_TRIAL_PICTURES
+    )
+    indices = evenly(range(len(judge.pictures)), count)
+    losses = {}
+    for name in ranges:
+        losses[name] = judge.estimate(quantize(graph, ranges[name]), indices)
+        log.info("%s: estimated to lose %.2f AP50", name, losses[name])
+    best = min(losses, key=losses.__getitem__)
+    return best, ranges[best]
+
+
+def _ever_more_in_float(
+    graph: FloatGraph, info: ModelInfo, ranges: Mapping[str, float], pictures: PictureSet, settings: Settings
+) -> Iterator[tuple[str, ...]]:
+    """No layers, then the 1, 2, 4 ... most sensitive. Nothing is ranked unless the first try fails."""
+    yield ()
+    log.info("that is over the limit of %g: looking for the most sensitive layers", settings.max_loss)
+    ranked = rank_layers(graph, info, ranges, pictures, settings.min_int8 / 100)
+    count = 0
+    while count < len(ranked):
+        count = max(1, 2 * count)
+        yield tuple(ranked[:count])
