@@ -149,7 +149,7 @@ def _declare(parser: argparse.ArgumentParser) -> None:
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    """The parsed namespace holds only what was typed, so that `resolve_options` can tell it from a default."""
+    """The parsed namespace holds only what was typed, so `resolve_options` can tell that from a default."""
 
     def refuse(message: str) -> NoReturn:
         parser.exit(2, "error: {} (see --help)\n".format(redact(message)))

@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import tempfile
+import threading
 import time
 from fractions import Fraction
 from functools import lru_cache
@@ -18,6 +20,7 @@ from edge.errors import UserError
 SUFFIXES = (".mp4", ".mov", ".mkv", ".avi")
 STUCK_SECONDS = 10.0
 
+_FULL_DISK_BYTES = 256 * 1024  # FFmpeg writes a file in pieces of this size
 _BITS_PER_PIXEL = 0.12  # 7.5 Mbit/s for 1080p at 30 FPS
 _MUXERS = {".mp4": "mp4mux", ".mov": "qtmux", ".mkv": "matroskamux"}
 _ENCODERS = {
@@ -27,7 +30,6 @@ _ENCODERS = {
     "x264enc speed-preset=ultrafast tune=zerolatency threads=1 pass=qual quantizer=23 "
     "bitrate={kilobits} key-int-max={group}",
 }
-_FULL_DISK_BYTES = 256 * 1024  # OpenCV writes in pieces of this size
 
 
 class Format(NamedTuple):
@@ -147,21 +149,20 @@ class OpenCvEncoder(Encoder):
     label = "MPEG-4, OpenCV"
 
     def __init__(self, path: Path, video: Format) -> None:
-        import tempfile
-
         self._path = path
         self._video = video
         self._frames = 0
+        self._relay = _Relay(path) if video.crash_safe else None
         # OpenCV picks the container by suffix alone, and FFmpeg's .ismv is MP4 in fragments. The link
         # also spares OpenCV the user's file name, in which it would read a % or a colon as syntax.
         fragments = video.crash_safe and path.suffix.lower() in (".mp4", ".mov")
         with tempfile.TemporaryDirectory() as folder:
             link = Path(folder, "video" + (".ismv" if fragments else path.suffix.lower()))
-            link.symlink_to(path.resolve())
+            link.symlink_to(self._relay.entrance if self._relay else path.resolve())
             codec = int.from_bytes(b"mp4v", "little")
             self._writer = cv2.VideoWriter(str(link), cv2.CAP_FFMPEG, codec, video.fps, video.size_wh)
-        self._check_disk()
         if not self._writer.isOpened():
+            self.close()
             raise UserError("cannot write {}: OpenCV cannot encode {}x{} video".format(path, *video.size_wh))
 
     def write(self, bgr: np.ndarray, seconds: float) -> None:
@@ -175,13 +176,45 @@ class OpenCvEncoder(Encoder):
             self._frames += 1
             self._check_disk()
             if accepted is False:  # only OpenCV 5 says
-                raise OSError("the encoder refused a frame")
+                raise OSError("the encoder could not write a frame")
 
     def close(self) -> None:
         self._writer.release()
+        if self._relay:
+            self._relay.close()
         self._check_disk()
 
     def _check_disk(self) -> None:
         """OpenCV carries on without a word when its writes fail."""
-        if shutil.disk_usage(str(self._path.parent)).free < _FULL_DISK_BYTES:
+        if self._relay and self._relay.error:
+            raise self._relay.error
+        if not self._relay and shutil.disk_usage(str(self._path.parent)).free < _FULL_DISK_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+class _Relay:
+    """A pipe into a file. FFmpeg holds back 256 KB of a file, minutes of a quiet scene, but not of a pipe."""
+
+    def __init__(self, path: Path) -> None:
+        self.error: Optional[OSError] = None
+        self._exit, self._entrance = os.pipe()
+        self.entrance = "/dev/fd/{}".format(self._entrance)
+        self._thread = threading.Thread(target=self._copy, args=(path,), daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        os.close(self._entrance)
+        self._thread.join()
+        os.close(self._exit)
+
+    def _copy(self, path: Path) -> None:
+        pieces = iter(lambda: os.read(self._exit, 1 << 16), b"")
+        try:
+            with path.open("wb") as file:
+                for piece in pieces:
+                    file.write(piece)
+                    file.flush()
+        except OSError as error:
+            self.error = error
+            for _ in pieces:  # or the encoder would block
+                pass

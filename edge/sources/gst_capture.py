@@ -136,8 +136,10 @@ class GstCapture(Capture):
 
 
 def _tune_decoder(_: Any, element: Any) -> None:
-    if element.find_property("enable-max-performance"):  # nvv4l2decoder
-        element.set_property("enable-max-performance", True)
+    """nvv4l2decoder idles its clock, and multipartdemux waits for a second stream through 2 MB of MJPEG."""
+    for name in ("enable-max-performance", "single-stream"):
+        if element.find_property(name):
+            element.set_property(name, True)
 
 
 def _skip_hardware(_decoder: Any, _pad: Any, _caps: Any, factory: Any) -> int:

@@ -9,7 +9,7 @@ from edge.errors import UserError
 from edge.frames import Frame
 from edge.picture import Picture
 from edge.run_stats import RunStats
-from edge.sources.file_feed import FileFeed
+from edge.sources.file_feed import READ_SECONDS, FileFeed
 from edge.sources.inbox import Inbox
 from edge.sources.live_feed import LiveFeed
 from edge.sources.opencv_capture import configure_ffmpeg
@@ -31,7 +31,8 @@ class Intake:
         self.inbox = Inbox(self.stats, self.stop)
         self._feeds: Dict[int, Tuple[Union[FileFeed, LiveFeed], threading.Thread]] = {}
         self._close_by: Optional[float] = None
-        configure_ffmpeg(max(source.settings.timeout for source in self.sources))
+        timeout = max(source.settings.timeout for source in self.sources) if self.live else READ_SECONDS
+        configure_ffmpeg(timeout, self.live)
         for source in self.sources:
             if source.kind == PIPELINE:
                 _check_pipeline(source)

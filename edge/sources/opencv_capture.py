@@ -20,7 +20,7 @@ _HAS_OPEN_PARAMETERS = hasattr(cv2, "CAP_PROP_N_THREADS")
 
 
 @lru_cache(maxsize=None)
-def configure_ffmpeg(timeout: float) -> None:
+def configure_ffmpeg(timeout: float, has_streams: bool) -> None:
     """OpenCV takes these only from the environment, so call this before starting threads."""
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # its messages quote URLs
     os.environ.setdefault("OPENCV_FFMPEG_IS_THREAD_SAFE", "1")  # or one dead camera holds up every open
@@ -28,6 +28,8 @@ def configure_ffmpeg(timeout: float) -> None:
     # Before FFmpeg 5, `timeout` makes an RTSP client listen instead.
     socket_option = "timeout" if version and int(version.group(1)) >= 59 else "stimeout"
     options = "rtsp_transport;tcp|{0};{1}|rw_timeout;{1}".format(socket_option, round(timeout * 1e6))
+    if has_streams:  # FFmpeg would sit through 40 frames to measure the rate
+        options += "|fpsprobesize;0"
     os.environ.setdefault("OPENCV_FFMPEG_CAPTURE_OPTIONS", options)
     set_log_level = getattr(getattr(cv2.utils, "logging", cv2), "setLogLevel", None)
     if set_log_level and "OPENCV_LOG_LEVEL" not in os.environ:
