@@ -21,7 +21,9 @@ _YAML_SUFFIXES, _LIST_SUFFIXES = (".yaml", ".yml"), (".txt", ".names")
 
 def parse_anchors(text: str) -> np.ndarray:
     """[n, 2] in pixels, from a stock model's name or from numbers, bracketed or not."""
-    words = re.findall(r"[^\s,;\[\]()]+", STOCK_ANCHORS.get(text.strip().lower(), text))
+    numbers = STOCK_ANCHORS.get(text.strip().lower(), text)
+    # People paste them from a YAML file, with its dashes and comments.
+    words = re.findall(r"[^\s,;\[\]()]+", re.sub(r"#.*|- ", "", numbers))
     try:
         anchors = np.array(words, np.float32).reshape(-1, 2)
     except ValueError:

@@ -27,6 +27,7 @@ from networks.upstream.torch_file import is_torch_file, read_torch_file
 log = logging.getLogger("yolov7sd")
 
 DEFAULT_ARCHITECTURE = "sd"
+DEFAULT_SIZE = 320
 EXAMPLES_MEASURED = 32
 
 
@@ -73,7 +74,7 @@ def starting_network(
     architecture: str | None,
     weights: str | None,
     class_names: Sequence[str],
-    size: int,
+    size: int | None,
     width: float = 1.0,
     examples: Sequence[Path] = (),
 ) -> Network:
@@ -84,9 +85,12 @@ def starting_network(
     """
     if not weights:
         with _as_user_error():
-            return build_network(architecture or DEFAULT_ARCHITECTURE, class_names, size, width)
+            return build_network(
+                architecture or DEFAULT_ARCHITECTURE, class_names, size or DEFAULT_SIZE, width
+            )
     path = find_weights(weights)
     source = _read(path)
+    size = size or (source.trained_size if isinstance(source, Network) else DEFAULT_SIZE)
     if isinstance(source, Network):
         _refuse_reshaping(path, source, architecture, width)
         network = with_classes(source, class_names)

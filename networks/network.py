@@ -75,7 +75,7 @@ class Network(nn.Module):
         return Network(nodes, outputs, self.anchors, self.class_names, self.architecture, self.trained_size)
 
     def for_inference(self) -> "Network":
-        """The same layers in eval mode, less what only training needs: auxiliary heads and implicit layers."""
+        """The same layers in eval mode, less what only training needs: auxiliary heads, implicit layers."""
         outputs = self.outputs[: len(self.strides)]
         nodes = [
             node._replace(layer=node.layer.plain()) if isinstance(node.layer, ImplicitConv) else node

@@ -51,7 +51,7 @@ def _normalised(folded: Conv, mean: Tensor, variance: Tensor) -> Conv:
     # Folding leaves filters of any length, and under batch norm their length sets how fast they learn.
     length = weight.flatten(1).norm(dim=1).clamp(min=1e-6)
     variance = variance / length**2
-    layer = Conv(**folded.arguments() | {"norm": True})
+    layer = Conv(**{**folded.arguments(), "norm": True})
     state = {
         "conv.weight": weight / length[:, None, None, None],
         "norm.weight": length * (variance + NORM_EPSILON).sqrt(),

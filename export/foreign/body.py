@@ -49,7 +49,7 @@ class _Reader:
             case "Add":
                 result = net.sum(*map(self.feature, node.input))
             case "Concat" if settings["axis"] in (1, -3):
-                result = self._reorg(node) or net.concat(*map(self.feature, node.input))
+                result = self._concat(list(node.input))
             case "MaxPool":
                 result = net.pool(self.feature(node.input[0]), _window(node, settings["kernel_shape"]))
             case "Resize" | "Upsample":
@@ -110,11 +110,15 @@ class _Reader:
                 return SILU, readers[1].output[0]
         return None, linear
 
-    def _reorg(self, concat: onnx.NodeProto) -> Feature | None:
-        sources, offsets = zip(*map(self._every_second_pixel, concat.input), strict=True)
-        if len(set(sources)) > 1 or list(offsets) != REORG_OFFSETS:
-            return None
-        return self.net.reorg(self.feature(sources[0]))
+    def _concat(self, names: list[str]) -> Feature:
+        """A ReOrg is four slices in a row. The exporter may have merged its join into a larger one."""
+        parts = []
+        while names:
+            sources, offsets = zip(*map(self._every_second_pixel, names[:4]), strict=True)
+            is_reorg = len(set(sources)) == 1 and list(offsets) == REORG_OFFSETS
+            parts.append(self.net.reorg(self.feature(sources[0])) if is_reorg else self.feature(names[0]))
+            names = names[4 if is_reorg else 1 :]
+        return self.net.concat(*parts) if len(parts) > 1 else parts[0]
 
     def _every_second_pixel(self, name: str) -> tuple[str, dict[int, int]]:
         """The tensor that `name` was sliced from with a step of 2, and the first index on each axis."""

@@ -59,7 +59,7 @@ def from_imagenet(
 
 
 def _as_identity(node: Node) -> Node:
-    layer = Conv(**node.layer.arguments() | {"norm": False})
+    layer = Conv(**{**node.layer.arguments(), "norm": False})
     assert layer.conv.bias is not None
     torch.nn.init.dirac_(layer.conv.weight, layer.conv.groups)
     torch.nn.init.zeros_(layer.conv.bias)
