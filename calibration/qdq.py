@@ -52,8 +52,10 @@ def quantize(
         quantizer.quantize_activation_tensor(name)
     model: onnx.ModelProto = quantizer.quantize_model()
     _give_each_reader_its_pair(model.graph, int8_names)
+    # The quantizer signs the file as its own.
     model.producer_name, model.producer_version = graph.model.producer_name, graph.model.producer_version
-    del model.graph.value_info[:]
+    del model.metadata_props[:], model.graph.value_info[:]
+    model.metadata_props.extend(graph.model.metadata_props)
     return model
 
 

@@ -83,7 +83,7 @@ def read_stills(paths: Iterable[Path]) -> Iterator[np.ndarray]:
 
 
 def read_videos(paths: Sequence[Path]) -> Iterator[np.ndarray]:
-    configure_ffmpeg(Settings().timeout)
+    configure_ffmpeg(Settings().timeout, has_streams=False)
     for path in paths:
         capture = OpenCvCapture(Source(FILES, (str(path),), False, str(path)), str(path))
         try:
