@@ -8,11 +8,19 @@ import argparse
 from pathlib import Path
 
 from edge.detector_options import add_engine_arguments
+from edge.run_options import add_picture_arguments, source_settings
+from edge.sources.source import Request
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="an ONNX file, or a bundled model's name")
     add_engine_arguments(parser)
+    parser.add_argument(
+        "--source",
+        metavar="S",
+        help="a camera, stream or video whose shape the network should take, as in `run` (default: a square)",
+    )
+    add_picture_arguments(parser)
     parser.add_argument(
         "--out", type=Path, metavar="FILE", help="also write the engine here, with FILE.json beside it"
     )
@@ -20,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from edge.engines.build import build_engine
+    from edge.sources.intake import picture_size
 
-    print(build_engine(args.model, args.precision, args.size, None, args.out))
+    frame_wh = None if args.source is None else picture_size(Request(args.source, source_settings(args)))
+    print(build_engine(args.model, args.precision, args.size, frame_wh, args.out))
     return 0

@@ -36,12 +36,13 @@ class Detections(NamedTuple):
 
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
-    """Correctly rounded float32.
+    """float32, with the same bits as the kernel's.
 
     Every library's float32 exp() errs differently in the last bit, which would reorder near-equal scores
-    between CPU and GPU. Rounding a float64 result gives both the same bits.
+    between CPU and GPU. So both round a float64 result. Near zero that result, 0.5 + x / 4, can lie exactly
+    between two float32s; the numerator moves it off.
     """
-    return (1 / (1 + np.exp(np.minimum(-logits, 700, dtype=np.float64)))).astype(np.float32)
+    return ((1 + 1e-12) / (1 + np.exp(np.minimum(-logits, 700, dtype=np.float64)))).astype(np.float32)
 
 
 class Decoder:
@@ -75,7 +76,7 @@ class Decoder:
         # rounding: the floor saves work and never decides a result.
         lowest = float(self.class_conf.min()) * (1 - 1e-5)
         self.objectness_floor = np.float32(np.log(lowest / (1 - lowest)) if lowest > 1e-30 else -np.inf)
-        self._priors = [self._level_priors(level) for level in range(len(info.strides))]
+        self.priors = [self._level_priors(level) for level in range(len(info.strides))]
 
     def __call__(self, maps: Sequence[np.ndarray], geometry: Geometry) -> Detections:
         """`maps` are as `ModelInfo` describes. Raises InferenceError if any value is not finite."""
@@ -107,7 +108,7 @@ class Decoder:
         if shapes != self.map_shapes:
             raise InferenceError("the network gave maps {}, expected {}".format(shapes, self.map_shapes))
         rows, priors = [], []
-        for logits, level_priors in zip(maps, self._priors):
+        for logits, level_priors in zip(maps, self.priors):
             cells = logits.shape[2] * logits.shape[3]
             logits = np.asarray(logits, np.float32).reshape(-1, self.fields, cells)
             # A dot product is the fastest pass over memory that numpy has; NaN and infinity survive it.

@@ -1,6 +1,7 @@
 """The Detector: a picture in, boxes out, on the best backend that this machine has."""
 
 import difflib
+import logging
 import queue
 import weakref
 from contextlib import contextmanager
@@ -20,7 +21,11 @@ from edge.model_file import ModelName, find_model, load_model
 from edge.model_info import ModelInfo
 from edge.picture import BGR, BGRX, NV12, Picture
 
+log = logging.getLogger("yolov7sd")
+
 Image = Union[np.ndarray, Picture]
+MAX_PIXELS = 16384 * 16384  # the letterbox kernel addresses a frame with 32-bit offsets
+_CLOSE_SECONDS = 30
 
 
 class Detector:
@@ -130,10 +135,15 @@ class Detector:
 
 
 def _shut_down(runtime: Backend, idle: "queue.LifoQueue[Optional[Lane]]") -> None:
-    for _ in runtime.lanes:
-        idle.get()
-    idle.put(None)  # wakes each waiting caller in turn
-    runtime.close()
+    try:
+        for _ in runtime.lanes:
+            idle.get(timeout=_CLOSE_SECONDS)
+    except queue.Empty:
+        log.warning("A frame is stuck in the detector, so its memory stays in use until the program ends.")
+    else:
+        runtime.close()
+    finally:
+        idle.put(None)  # wakes each waiting caller in turn
 
 
 def _check_engine_size(path: Path, record: EngineRecord, size: Optional[Size]) -> None:
@@ -186,4 +196,7 @@ def _as_picture(image: Image) -> Picture:
             "expected uint8 pixels: BGR [height, width, 3], BGRx [height, width, 4], or NV12 with even "
             "sides; got {} as {}".format(got, image.pixel_format)
         )
+    if width * height > MAX_PIXELS:
+        limit = "the limit is {} megapixels".format(MAX_PIXELS // 10**6)
+        raise UserError("a picture of {}x{} is too large: {}".format(width, height, limit))
     return image

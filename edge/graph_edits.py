@@ -87,7 +87,7 @@ def rounded_to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
         tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float32), tensor.name))
 
     def rounding(exact: str, rounded: str) -> List[onnx.NodeProto]:
-        # ONNX Runtime 1.10 cancels two casts that touch or have one node between them. These copies part them.
+        # ONNX Runtime 1.10 cancels two casts that touch, so copies go between them.
         names = ["{}/fp16.{}".format(rounded, step) for step in range(3)]
         copies = [helper.make_node("Concat", [a], [b], axis=0) for a, b in zip(names, names[1:])]
         return [

@@ -12,7 +12,7 @@ from onnx import TensorProto, numpy_helper
 
 from edge.errors import UserError
 from edge.graph_edits import remove_unused
-from edge.model_info import INPUT_NAME, METADATA_KEY, ModelInfo
+from edge.model_info import BOX_FIELDS, INPUT_NAME, METADATA_KEY, ModelInfo
 
 BUNDLED = Path(__file__).resolve().parent / "models"
 ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -77,6 +77,14 @@ def _check_interface(path: Path, graph: onnx.GraphProto, info: ModelInfo) -> Non
                 path, inputs[:1], outputs, [INPUT_NAME], list(info.output_names), _export_advice(path)
             )
         )
+    channels = {value.name: value.type.tensor_type.shape.dim[1:2] for value in graph.output}
+    if len(info.anchors) != len(info.strides) or not info.class_names:
+        raise UserError("{} is damaged: its metadata lacks anchors or classes. Export it again".format(path))
+    for name, anchors in zip(info.output_names, info.anchors):
+        needed = len(anchors) * (BOX_FIELDS + len(info.class_names))
+        if any(dim.dim_value not in (0, needed) for dim in channels[name]):
+            message = "{} is damaged: its metadata calls for {} channels in {}. Export it again"
+            raise UserError(message.format(path, needed, name))
 
 
 def _widen_weights(graph: onnx.GraphProto) -> None:

@@ -14,6 +14,7 @@ from edge.decode import Decoder
 from edge.detector_options import BACKENDS
 from edge.engines.engine_file import EngineRecord
 from edge.errors import UserError
+from edge.precision import supported_precision
 
 log = logging.getLogger("yolov7sd")
 
@@ -60,14 +61,14 @@ def open_engine(
 ) -> Backend:
     if backend not in ("auto", "tensorrt"):
         raise UserError("{} is a TensorRT engine: give the ONNX file to run on {}".format(path, backend))
-    if precision not in (None, record.precision):
-        raise UserError(
-            "{} was built as {}: give the ONNX file to run in {}".format(path, record.precision, precision)
-        )
     try:
         target = require_gpu()
     except GpuError as error:
         raise GpuError("{} is an engine for {}, and {}".format(path, record.built_for, error)) from error
+    if precision and supported_precision(precision, target.gpu) != record.precision:
+        raise UserError(
+            "{} was built as {}: give the ONNX file to run in {}".format(path, record.precision, precision)
+        )
     from edge.backends.tensor_rt import TensorRtBackend
     from edge.engines.build import load_engine
 

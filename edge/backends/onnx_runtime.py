@@ -1,9 +1,10 @@
 """The ONNX Runtime backend: the network on its CUDA provider or the CPU, and the rest in numpy."""
 
+import copy
 import logging
 import os
 from time import perf_counter
-from typing import List, Optional, Sequence, Tuple
+from typing import List, Optional, Tuple
 
 import cv2
 import numpy as np
@@ -14,7 +15,7 @@ import psutil
 from edge.backends.cpu_graph import PIXELS_NAME, take_raw_pixels
 from edge.backends.interface import Backend, Lane, StageSeconds
 from edge.decode import Decoder, Detections
-from edge.errors import UserError
+from edge.errors import InferenceError, UserError
 from edge.graph_edits import as_fp16, is_quantized, rounded_to_fp16, with_input_size
 from edge.letterbox import Geometry, fit, resize
 from edge.model_info import PAD_VALUE
@@ -69,9 +70,7 @@ class OnnxRuntimeBackend(Backend):
         self.lanes = [_Lane(session, decoder) for _ in range(lanes)]
 
     def _open_cuda(self, model: onnx.ModelProto) -> Optional[ort.InferenceSession]:
-        model = (
-            as_fp16(model) if self.precision == "fp16" else onnx.load_from_string(model.SerializeToString())
-        )
+        model = as_fp16(model) if self.precision == "fp16" else copy.deepcopy(model)
         take_raw_pixels(model)
         try:
             session = open_session(model, provider=CUDA)
@@ -110,27 +109,29 @@ class _Lane(Lane):
         return perf_counter() - start
 
     def _run(self) -> List[np.ndarray]:
-        maps: List[np.ndarray] = self._session.run(self._output_names, {PIXELS_NAME: self._pixels})
+        try:
+            maps: List[np.ndarray] = self._session.run(self._output_names, {PIXELS_NAME: self._pixels})
+        except Exception as error:
+            raise InferenceError("ONNX Runtime could not run the model: {}".format(error)) from error
         return maps
 
     def _reshape(self, source_wh: Tuple[int, int]) -> None:
         """Paint the padding, which then lasts for as long as pictures keep their size."""
         self._geometry: Geometry = fit(source_wh, self._decoder.network_wh)
         self._pixels.fill(PAD_VALUE)
-        self._bgr_planes: Sequence[np.ndarray] = [
-            plane[self._geometry.window] for plane in self._pixels[0, ::-1]
-        ]
+        self._bgrx_planes = [plane[self._geometry.window] for plane in self._pixels[0, ::-1]]
+        self._bgrx_planes.append(np.empty_like(self._bgrx_planes[0]))
         self._resized: Optional[np.ndarray] = None
 
     def _letterbox(self, picture: Picture) -> None:
+        """Two passes over bytes: resize, then split straight into the network's input."""
         if picture.size_wh != self._geometry.source_wh:
             self._reshape(picture.size_wh)
         source = picture.to_bgr() if picture.pixel_format == NV12 else picture.planes[0]
         resized = resize(source, self._geometry, self._resized)
         if resized is not source:
             self._resized = resized
-        for plane, channel in zip(self._bgr_planes, cv2.split(resized)):
-            plane[...] = channel
+        cv2.split(resized, self._bgrx_planes[: resized.shape[2]])
 
 
 def usable_cores() -> int:

@@ -68,6 +68,7 @@ class _Lane(Lane):
         self._graphs = resources.enter_context(ExitStack())
         self._launch = self._captured(self._enqueue_steps)
         self._launch_network: Optional[Callable[[], None]] = None
+        resources.callback(self._workspace.drain)  # runs first: an interrupted frame may still be in flight
 
     def detect(self, picture: Picture) -> Tuple[Detections, StageSeconds]:
         start = perf_counter()

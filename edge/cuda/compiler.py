@@ -14,7 +14,7 @@ from edge.cuda.errors import GpuError
 log = logging.getLogger("yolov7sd")
 
 SOURCE = Path(__file__).resolve().parent / "kernels" / "all.cu"
-FLAGS = ("--fmad=false",)
+FLAGS = ("--std=c++14", "--fmad=false")
 # JetPack installs the toolkit here and leaves it off the PATH.
 TOOLKIT_BIN = "/usr/local/cuda/bin"
 

@@ -9,8 +9,8 @@ from edge.letterbox import fit
 from edge.picture import Picture
 
 # Twins of Frame in shared.cuh and Tap in letterbox.cu.
-_FRAME = np.dtype([("layout", np.int32, 4), ("geometry", np.float32, 6)])
-_TAP_BYTES = 8
+_FRAME = np.dtype({"names": ["layout", "geometry"], "formats": ["4i4", "6f4"], "itemsize": 48})
+_TAP_BYTES = 16
 _WEIGHT_ONE = 2048
 _PIXEL_ALIGNMENT = 256
 
@@ -82,11 +82,11 @@ class FrameUpload:
 
 
 def _taps(source: int, resized: int, pad: int, network: int) -> np.ndarray:
-    """uint16 [network, 4] along one axis: two source indices and their weights, as cv2.resize finds them."""
+    """int32 [network, 4] along one axis: two source indices and their weights, as cv2.resize finds them."""
     position = ((np.arange(resized) + 0.5) * (1 / (resized / source)) - 0.5).astype(np.float32)
     first = np.floor(position)
     fraction = position - first
-    taps = np.zeros((network, 4), np.uint16)
+    taps = np.zeros((network, 4), np.int32)
     taps[pad : pad + resized, :2] = np.clip(np.stack([first, first + 1], axis=1), 0, source - 1)
     taps[pad : pad + resized, 2:] = np.rint(np.stack([1 - fraction, fraction], axis=1) * _WEIGHT_ONE)
     return taps

@@ -1,5 +1,6 @@
 """A stream and the device memory that goes with it."""
 
+from contextlib import suppress
 from typing import Any, Callable, Dict, List, Mapping, NamedTuple, Sequence, Tuple
 
 import numpy as np
@@ -64,6 +65,11 @@ class Workspace:
         self.stream.synchronize()
         spans = zip(steps, self._events, self._events[1:])
         return {name: end.time_since(start) / 1000 for name, start, end in spans}
+
+    def drain(self) -> None:
+        """Wait for the stream before tearing down. If CUDA has failed, that has been reported already."""
+        with suppress(self.driver.Error):
+            self.stream.synchronize()
 
     def close(self) -> None:
         while self._allocations:

@@ -60,9 +60,7 @@ def cached_engine(
     before_build: Optional[Callable[[], None]] = None,
 ) -> Tuple[Engine, EngineRecord, Path]:
     """The loaded engine, which the caller closes, with its record and its path in the cache."""
-    model, precision = choose_precision(
-        model, precision, "fp16", None if target.gpu.has_int8 else target.gpu.name
-    )
+    model, precision = choose_precision(model, precision, "fp16", target.gpu)
     serialized = with_input_size(model, network_wh).SerializeToString()
     key = fingerprint(hashlib.sha256(serialized).hexdigest(), describe_target(target))
     path = cache_folder() / "engines" / "{}x{}-{}-{}.engine".format(*network_wh, precision, key)

@@ -72,7 +72,8 @@ def read_plan(engine: Path, record: EngineRecord, target: Target) -> bytes:
     """The plan, provided that it is whole and was built for `target`."""
     if record.built_for != describe_target(target):
         raise UserError(
-            "{} was built for {}, and this is {}. An engine runs only on the GPU and TensorRT that built it. {}".format(
+            "{} was built for {}, and this is {}. "
+            "An engine runs only on the GPU and TensorRT that built it. {}".format(
                 engine, record.built_for, describe_target(target), _REBUILD.format(engine)
             )
         )

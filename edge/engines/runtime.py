@@ -23,19 +23,8 @@ class Engine:
 
     def tensors(self) -> List[Tuple[str, Tuple[int, ...], Any]]:
         """Name, shape and numpy type of the input and each output, in binding order."""
-        native, data_type = self.native, self.tensorrt.module.DataType
-        if self.has_named_api:
-            names = [native.get_tensor_name(index) for index in range(native.num_io_tensors)]
-            found = [(name, native.get_tensor_shape(name), native.get_tensor_dtype(name)) for name in names]
-        else:
-            found = [
-                (
-                    native.get_binding_name(index),
-                    native.get_binding_shape(index),
-                    native.get_binding_dtype(index),
-                )
-                for index in range(native.num_bindings)
-            ]
+        found = _named_tensors(self.native) if self.has_named_api else _indexed_tensors(self.native)
+        data_type = self.tensorrt.module.DataType
         # Not tensorrt.nptype: before 8.5.3 it fails on numpy 1.24 and later.
         numpy_types = {int(data_type.FLOAT): np.float32, int(data_type.HALF): np.float16}
         for name, _, dtype in found:
@@ -76,3 +65,15 @@ class Execution:
 
     def close(self) -> None:
         self._context = None
+
+
+def _named_tensors(native: Any) -> List[Tuple[str, Any, Any]]:
+    names = [native.get_tensor_name(index) for index in range(native.num_io_tensors)]
+    return [(name, native.get_tensor_shape(name), native.get_tensor_dtype(name)) for name in names]
+
+
+def _indexed_tensors(native: Any) -> List[Tuple[str, Any, Any]]:
+    return [
+        (native.get_binding_name(index), native.get_binding_shape(index), native.get_binding_dtype(index))
+        for index in range(native.num_bindings)
+    ]

@@ -16,8 +16,8 @@ __device__ inline float from_half(unsigned bits) {
     return __uint_as_float(sign | rest) * __uint_as_float((127u + 112) << 23);
 }
 
-// Correctly rounded, to give the reference's bits. FP64 is slow on a TX2, but only candidates come here.
-__device__ inline float sigmoid(float logit) { return (float)(1 / (1 + exp(-(double)logit))); }
+// The reference's sigmoid, which says why it is so. FP64 is slow on a TX2, but only candidates come here.
+__device__ inline float sigmoid(float logit) { return (float)((1 + 1e-12) / (1 + exp(-(double)logit))); }
 
 // Appends each candidate's key to `keys`, and stores its box and class at its prediction's index.
 // Every array has room for all predictions, so no candidate is ever turned away.

@@ -6,8 +6,8 @@ constexpr int PAD_VALUE = 114;
 
 // The two source rows or columns that a network row or column blends. The weights sum to 2048, or to 0 in
 // the padding. Tables of these follow the Frame, columns first: finding them takes float64, slow on a GPU.
-struct alignas(8) Tap {
-    unsigned short first, second, first_weight, second_weight;
+struct alignas(16) Tap {
+    int first, second, first_weight, second_weight;
 };
 
 struct Rgb {

@@ -3,7 +3,7 @@
 
 // The head of the uploaded buffer. A CUDA graph freezes kernel arguments, so all that may change from one
 // frame to the next lives here.
-struct Frame {
+struct alignas(16) Frame {
     int bytes_per_pixel;  // 3 for BGR, 4 for BGRx, 1 for NV12
     int row_bytes;
     int pixels_offset, chroma_offset;  // in bytes from this header

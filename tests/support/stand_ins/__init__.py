@@ -101,7 +101,7 @@ class PretendMachine:
         if self.used and sys.modules["pycuda.driver"].leaks():
             gc.collect()
             assert not sys.modules["pycuda.driver"].leaks()
-        assert self.notes("misuse") == []
+        assert not self.notes("misuse"), self.notes("misuse")
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """A stand-in for the driver's graph calls. They are real C function pointers, so ctypes marshals to them."""
 
+import sys
 from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_ulonglong, c_void_p
 from types import SimpleNamespace
 
@@ -21,6 +22,8 @@ def loader(real_loader):
 
 
 def _library():
+    if sys.modules.get("pycuda.driver", True) is None:  # a machine with a driver and no PyCUDA
+        return SimpleNamespace()
     from pycuda import driver
 
     library, objects = SimpleNamespace(), driver.graphs
