@@ -209,7 +209,7 @@ supervise() {
     prepare
     choose_options
     docker rm --force "$SERVICE" >/dev/null 2>&1 || true
-    docker run "${options[@]}" --name "$SERVICE" "$image" yolov7sd run --heartbeat "$HEARTBEAT" "$@" &
+    docker run "${options[@]}" --name "$SERVICE" "$image" yolov7sd run "$@" --heartbeat "$HEARTBEAT" &
     client=$!
     trap 'stop_service_container; exit 0' TERM INT
     trap stop_stalled_container USR1

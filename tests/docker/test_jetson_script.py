@@ -256,7 +256,7 @@ def service(host):
 
 def test_the_service_runs_what_was_asked_and_keeps_secrets(host, service):
     options, command = host.container()
-    assert command == ["yolov7sd", "run", "--heartbeat", "/run/yolov7sd/heartbeat", *AWKWARD_OPTIONS]
+    assert command == ["yolov7sd", "run", *AWKWARD_OPTIONS, "--heartbeat", "/run/yolov7sd/heartbeat"]
     assert "--no-healthcheck" not in options
     assert values(options, "--tmpfs") == ["/run/yolov7sd"]
     assert values(options, "--workdir") == [str(host.workdir)]

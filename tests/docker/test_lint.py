@@ -5,6 +5,7 @@ import sysconfig
 
 import pytest
 
+from edge.run_camera import SOME_INPUT_DAMAGED
 from tests.support.needs import ROOT, require
 
 SCRIPTS = ["docker/jetson.sh", "docker/make-venv.sh", "docker/healthcheck", "docker/yolov7sd"]
@@ -26,6 +27,7 @@ def test_the_service_starts_at_boot_and_never_gives_up():
     unit.read(ROOT / "docker/yolov7sd.service")
     assert unit["Install"]["WantedBy"] == "multi-user.target"
     assert unit["Service"]["Restart"] == "on-failure"
+    assert str(SOME_INPUT_DAMAGED) in unit["Service"]["RestartPreventExitStatus"].split()
     assert unit["Unit"]["StartLimitIntervalSec"] == "0"
     assert {"docker.service", "nvargus-daemon.service"} <= set(unit["Unit"]["After"].split())
 
