@@ -28,6 +28,10 @@ class RunFolder:
         self.best = path / "best.safetensors"
         self.last = path / "last.safetensors"
         self.settings_file = path / "settings.json"
+        self.scores = path / "scores.json"  # written last
+
+    def is_finished(self) -> bool:
+        return self.scores.exists() and self.best.exists()
 
     def read_settings(self) -> Settings:
         try:

@@ -43,7 +43,10 @@ def train(settings: Settings, out: Path, resume: bool = False) -> Path:
     with claim_hardware() as hardware, folder.claim(settings, resume) if hardware.leads else nullcontext():
         if not hardware.leads:
             log.setLevel(logging.WARNING)
-        _Run(settings, folder, hardware).finish()
+        if not folder.is_finished():
+            _Run(settings, folder, hardware).finish()
+        else:
+            log.info("the run in %s is already finished", out)
     return folder.best
 
 
@@ -103,7 +106,7 @@ class _Run:
         folder.write_metrics(self.history)
         charts.plot_history(folder.path / "history.png", self.history, TERM_NAMES)
         report.write_report(folder.path, scores, found, samples, names)
-        folder.write_json("scores.json", scores.to_dict())
+        folder.write_json(folder.scores.name, scores.to_dict())
         log.info("%s\nwrote %s", scores.table(), folder.best)
 
     def _train_epoch(self, epoch: int) -> dict[str, float]:

@@ -57,7 +57,7 @@ def test_classes_match_by_name_not_number():
 
 
 def test_no_name_in_common_is_an_error():
-    with pytest.raises(UserError, match="aeroplane.*airplane"):
+    with pytest.raises(UserError, match=r"aeroplane.*airplane"):
         scored([Label(LEFT, 0)], [], ["aeroplane"], ["airplane"])
 
 

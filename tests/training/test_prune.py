@@ -1,4 +1,5 @@
 import json
+from itertools import pairwise
 
 import pytest
 import torch
@@ -34,7 +35,7 @@ def test_dead_channels_go_first():
     convolutions = [node for node in network.nodes if getattr(node.layer, "norm", None) is not None]
     writer, reader = next(
         pair
-        for pair in zip(convolutions, convolutions[1:], strict=False)
+        for pair in pairwise(convolutions)
         if pair[1].inputs == (pair[0].name,)
     )
     for tensor in (

@@ -115,10 +115,13 @@ def test_a_teacher_is_learned_from_and_leaves_no_trace(blocks, tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 
     config = Dinov2Config(
-        hidden_size=96, num_hidden_layers=1, num_attention_heads=2, patch_size=2, image_size=48
+        hidden_size=96, num_hidden_layers=1, num_attention_heads=2, patch_size=14
     )
     teacher = Dinov2Model(config)
-    teacher.embeddings.position_embeddings.detach().zero_()  # so that its features tell colour, not place
+    # Make its features tell a patch's mean colour, not its place or its noise.
+    teacher.embeddings.position_embeddings.detach().zero_()
+    weight = teacher.embeddings.patch_embeddings.projection.weight.detach()
+    weight.copy_(weight.mean((2, 3), keepdim=True))
     teacher.save_pretrained(tmp_path / "teacher")
     options = ["--teacher", tmp_path / "teacher", "--epochs", 4, "--size", 96, "--start-size", 64]
     assert train(blocks, tmp_path / "out", *options, "--learning-rate", 0.03) == 0
