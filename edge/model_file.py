@@ -61,10 +61,7 @@ def load_model(name_or_path: ModelName) -> Tuple[onnx.ModelProto, ModelInfo]:
 
 
 def _export_advice(path: Path) -> str:
-    converted = path.with_name(path.stem + (".sd.onnx" if path.suffix.lower() == ".onnx" else ".onnx"))
-    return "Convert it on a workstation with: yolov7sd export {} --out {}".format(
-        shlex.quote(str(path)), shlex.quote(str(converted))
-    )
+    return "Convert it on a workstation with: yolov7sd export {}".format(shlex.quote(str(path)))
 
 
 def _check_interface(path: Path, graph: onnx.GraphProto, info: ModelInfo) -> None:

@@ -38,8 +38,12 @@ def open_session(model: onnx.ModelProto, threads: int = 1, provider: str = CPU) 
     if is_quantized(model):
         # Run Q/DQ as written, as TensorRT does. Fused x86 kernels saturate on CPUs without VNNI.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # CUDA's default for fp32 is TF32, with FP16's 10 bits of mantissa. Releases before 1.18 have no switch.
+    has_tf32_switch = provider == CUDA and tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 18)
     try:
-        return ort.InferenceSession(model.SerializeToString(), options, providers=[provider])
+        return ort.InferenceSession(
+            model.SerializeToString(), options, [provider], [{"use_tf32": "0"} if has_tf32_switch else {}]
+        )
     except Exception as error:  # ONNX Runtime's errors share no narrower base
         raise UserError("ONNX Runtime {} cannot load the model: {}".format(ort.__version__, error)) from error
 

@@ -1,7 +1,7 @@
 """The TensorRT backend. A frame is one upload, one CUDA graph launch and one wait."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from time import perf_counter
 from typing import Callable, Dict, Optional, Tuple
 
@@ -109,6 +109,9 @@ class _Lane(Lane):
             log.warning(
                 "Launching kernels one by one, which is slower, since CUDA graph capture failed: %s", error
             )
+            with suppress(GpuError):
+                enqueue()  # the CUDA runtime may report the capture's error once more, to its next caller
+            self._workspace.stream.synchronize()
             return enqueue
         self._graphs.callback(graph.close)
         return graph.launch

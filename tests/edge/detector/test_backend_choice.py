@@ -74,7 +74,7 @@ def test_onnx_runtime_tries_its_cuda_provider_before_the_cpu(model, monkeypatch,
     ort, asked = onnx_runtime.ort, []
 
     class Session(ort.InferenceSession):
-        def __init__(self, serialized, options, providers):
+        def __init__(self, serialized, options, providers, provider_options):
             asked.extend(providers)
             super().__init__(serialized, options, providers=[onnx_runtime.CPU])
 

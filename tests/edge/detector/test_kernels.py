@@ -1,12 +1,14 @@
 """The real kernel source against the numpy reference, bit for bit."""
 
 import platform
+from contextlib import closing
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from edge.cuda.graph import CudaGraph
 from edge.cuda.standalone import open_kernels
 from edge.decode import TOP_K, Decoder
 from edge.errors import InferenceError
@@ -132,6 +134,25 @@ def test_non_finite_output_is_a_fault_and_the_next_frame_is_sound(dtype):
             with pytest.raises(InferenceError, match="NaN or infinity"):
                 kernels.decode(maps)
         assert len(kernels.decode(quiet_maps(decoder)).scores) == 0
+
+
+def test_one_cuda_graph_serves_frames_of_every_size_and_format():
+    decoder = Decoder(model_info(), (96, 64))
+    maps = random_maps(decoder)
+    with open_kernels(decoder) as kernels:
+        stages = kernels.stages
+        kernels.letterbox(noise_picture(BGR, 2, 2))
+        kernels.decode(maps)
+        steps = {name: getattr(stages, name) for name in ("letterbox", "decode", "nms", "download")}
+        assert min(kernels.workspace.time(steps).values()) >= 0
+        with closing(
+            CudaGraph(kernels.workspace.stream, lambda: [step() for step in steps.values()])
+        ) as graph:
+            for pixel_format, source_wh in zip(FORMATS, [(100, 300), (1280, 720), (64, 48)]):
+                stages.frame.stage(noise_picture(pixel_format, *source_wh))
+                stages.frame.upload()
+                graph.launch()
+                samples.assert_identical(stages.wait(), decoder(maps, fit(source_wh, (96, 64))))
 
 
 def test_the_self_test_passes_without_tensorrt():

@@ -62,9 +62,7 @@ def test_a_foreign_file_gets_an_export_command_that_can_be_pasted(tmp_path, name
     (tmp_path / name).write_bytes(model.SerializeToString())
     with pytest.raises(UserError) as error:
         load_model(tmp_path / name)
-    *command, out = shlex.split(str(error.value).split("with: ")[1])
-    assert command == ["yolov7sd", "export", str(tmp_path / name), "--out"]
-    assert out.endswith(".onnx") and out != str(tmp_path / name)
+    assert shlex.split(str(error.value).split("with: ")[1]) == ["yolov7sd", "export", str(tmp_path / name)]
 
 
 def test_a_file_cut_anywhere_is_called_damaged(model):

@@ -197,7 +197,7 @@ class ICudaEngine(_OnDevice):
 
 class IExecutionContext(_OnDevice):
     def __init__(self, engine):
-        self._engine, self._addresses, self._warm = engine, {}, False
+        self._engine, self._addresses, self._warm, self._stale_error = engine, {}, False, False
         self._capturable, self._damage = not machine.setting("no_capture"), machine.setting("output_damage")
 
     def set_tensor_address(self, name, memory):
@@ -213,7 +213,10 @@ class IExecutionContext(_OnDevice):
     def _enqueue(self, addresses, stream_handle):
         stream, session, shapes = driver.streams[stream_handle], self._engine._session, self._engine._shapes
         if stream.captured is not None and not (self._warm and self._capturable):
-            stream.invalidated = True
+            stream.invalidated = self._stale_error = True
+            return False
+        if self._stale_error:  # as cudaGetLastError() would give it
+            self._stale_error = False
             return False
         self._warm, damage = True, self._damage
         dtype = np.dtype(np.float16 if self._engine._type == DataType.HALF else np.float32)
