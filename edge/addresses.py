@@ -9,7 +9,7 @@ from edge.errors import UserError
 
 HIDDEN = "***"
 
-_SECRET_KEY = r"(?:pass(?:word|wd|phrase)?|pwd?|psw|token|secret|key|auth|sig(?:nature)?|credential)"
+_SECRET_KEY = r"(?:pass?(?:word|wd|phrase)?|pwd?|psw|token|secret|key|auth|sig(?:nature)?|credential)"
 # To the last @, so that a password with an unescaped @, / or # in it is hidden whole.
 _IN_AUTHORITY = re.compile(r"(://[^\s:/]*:)\S*@")
 _IN_LONE_AUTHORITY = re.compile(r"^(\w+://[^:/]*:).*@", re.DOTALL)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Callable, Dict, Optional, Sequence
 
 import cv2
 
+from edge import heap
 from edge.errors import UserError
 from edge.frames import Result
 from edge.outputs.output import Outlet, Output
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("yolov7sd")
 
 OPEN_SECONDS = 2.0  # an output that takes longer to open, such as an unread FIFO, catches up later
+TRIM_SECONDS = 5.0
 STUCK_SECONDS = 5.0  # at the end of a live run, an output that does nothing for this long is given up
 
 
@@ -82,9 +84,13 @@ class _Loop:
                     pass
             intake.stats.started = intake.stats.last_result = time.monotonic()
             workers = [stop.spawn("detector", self._detect) for _ in range(self._workers)]
+            trimmed = time.monotonic()
             while still_running(workers) and not stop.requested:
                 join_until(workers, time.monotonic() + POLL_SECONDS)
                 intake.check_deadlines()
+                if intake.live and time.monotonic() > trimmed + TRIM_SECONDS:
+                    heap.return_free_memory()
+                    trimmed = time.monotonic()
         except BaseException as error:
             stop.fail(error)
         intake.begin_closing()

@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
         except Exception:
             log.error("%s", redact(traceback.format_exc().rstrip()))
             status = FAILED
-        if stop.running_threads:
-            # One is stuck in a library, where it would hang or crash the interpreter's own shutdown.
+        if stop.running_threads or stop.signal_number:
+            # The interpreter's own shutdown is slow on a board, and hangs or crashes on a stuck thread.
             os._exit(status)
     return status
 

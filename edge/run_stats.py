@@ -9,7 +9,6 @@ from edge.sources.source import Source
 
 WINDOW_SECONDS = 3.0  # rates and times are averaged over this long
 WINDOW_FRAMES = 256
-STALE_SECONDS = 5.0  # a source with no result for this long, or for its own timeout, is unhealthy
 
 
 class SourceStats:
@@ -30,8 +29,7 @@ class SourceStats:
 
     def summary(self, now: float) -> Dict[str, Any]:
         recent = list(self.recent)  # (when, latency, timings)
-        patience = max(STALE_SECONDS, self.source.settings.timeout)
-        healthy = self.online and bool(recent) and now - recent[-1][0] < patience
+        healthy = self.online and bool(recent) and now - recent[-1][0] < self.source.settings.outage_seconds
         window = [entry for entry in recent if now - entry[0] < WINDOW_SECONDS]
         window = (window if len(window) > 1 else recent[-2:]) if healthy else []
         span = window[-1][0] - window[0][0] if window else 0.0

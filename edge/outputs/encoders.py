@@ -75,6 +75,11 @@ def _works(name: str) -> bool:
     return bool(ready)
 
 
+def _takes_i420(video: Format, element: str) -> bool:
+    """OpenCV converts faster than videoconvert, but does not pad rows. nvvidconv converts in hardware."""
+    return element == "x264enc" and video.size_wh[0] % 8 == 0
+
+
 def describe_pipeline(suffix: str, video: Format, element: str) -> str:
     width, height = video.size_wh
     rate = Fraction(video.fps).limit_denominator(1001)
@@ -82,11 +87,12 @@ def describe_pipeline(suffix: str, video: Format, element: str) -> str:
     muxer = _MUXERS[suffix.lower()]
     if video.crash_safe and muxer != "matroskamux":
         muxer += " fragment-duration=1000"
-    caps = "video/x-raw,format=BGRx,width={},height={},framerate={}/{}"
+    pixels = "I420,colorimetry=bt601" if _takes_i420(video, element) else "BGRx"
+    caps = "video/x-raw,format={},width={},height={},framerate={}/{}"
     return " ! ".join(
         [
             "appsrc name=source format=time",
-            caps.format(width, height, rate.numerator, rate.denominator),
+            caps.format(pixels, width, height, rate.numerator, rate.denominator),
             _ENCODERS[element].format(bits=bits, kilobits=bits // 1000, group=max(1, round(video.fps))),
             "h264parse",
             muxer,
@@ -102,6 +108,7 @@ class GstEncoder(Encoder):
         self._video = video
         self._frames = 0
         self._failed = False
+        self._conversion = cv2.COLOR_BGR2YUV_I420 if _takes_i420(video, element) else cv2.COLOR_BGR2BGRA
         self._file = path.open("rb")  # named by its descriptor, a file may have any bytes in its name
         location = {"file": {"location": "/dev/fd/{}".format(self._file.fileno())}}
         self._pipeline = gstreamer.parse(describe_pipeline(path.suffix, video, element), location)
@@ -109,11 +116,11 @@ class GstEncoder(Encoder):
         self._pipeline.set_state(self._gst.State.PLAYING)
 
     def write(self, bgr: np.ndarray, seconds: float) -> None:
-        pixels = cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA).tobytes()
+        pixels = cv2.cvtColor(bgr, self._conversion).tobytes()
         # A blocking appsrc would wait for ever on a pipeline that has failed.
         deadline = time.monotonic() + STUCK_SECONDS
         self._wait_for_end(0)
-        while self._source.get_property("current-level-bytes") > len(pixels):
+        while self._source.get_property("current-level-bytes") >= len(pixels):
             self._wait_for_end(0.002)
             if time.monotonic() > deadline:
                 self._failed = True

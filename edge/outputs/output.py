@@ -75,7 +75,7 @@ class Outlet:
             self._has_work.notify()
 
     def wait_for_room(self, position: int) -> None:
-        limit = max(1, self.output.backlog // 4)
+        limit = 1 if self.output.needs_pictures else max(1, self.output.backlog // 4)
         if self._waiting[position] >= limit:
             with self._has_room:
                 while self._waiting[position] >= limit and not (self._closing or self._stop.requested):

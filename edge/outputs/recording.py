@@ -20,7 +20,6 @@ from edge.stopping import Stop
 log = logging.getLogger("yolov7sd")
 
 LIVE_SEGMENT_SECONDS = 300.0
-GAP_SECONDS = 5.0  # a longer outage ends the segment
 SLIDE_SHOW_FPS = 10.0
 MIN_SIDE = 16  # what encoders take
 SEGMENTS_PER_CAP = 4  # at least; so that deleting the oldest leaves most of the recording
@@ -90,7 +89,8 @@ class Recording(Output):
         segment.seconds += 1 / segment.video.fps
 
     def tick(self) -> None:
-        if self._segment and self._source.live and time.monotonic() - self._last_captured > 2 * GAP_SECONDS:
+        # Twice as patient as `write`, because newer frames may be waiting in the queue.
+        if self._segment and self._is_outage((time.monotonic() - self._last_captured) / 2):
             self.close()
         elif self._segment and self._crash_safe:
             os.fsync(self._segment.descriptor)
@@ -104,12 +104,15 @@ class Recording(Output):
                 if segment.path.exists():
                     self.segments.make_room(segment.path.stat().st_size)
 
+    def _is_outage(self, seconds: float) -> bool:
+        return self._source.live and seconds > self._source.settings.outage_seconds
+
     def _is_over(self, segment: _Segment, result: Result) -> bool:
         return bool(
             (self._segment_seconds and segment.seconds >= self._segment_seconds - 1e-6)
             or (self._segment_bytes and segment.bytes >= self._segment_bytes)
             or (result.frame.fps is not None and result.size_wh != segment.source_wh)
-            or (self._source.live and result.frame.captured - self._last_captured > GAP_SECONDS)
+            or self._is_outage(result.frame.captured - self._last_captured)
         )
 
     def _begin(self, result: Result) -> _Segment:

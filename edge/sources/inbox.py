@@ -14,7 +14,9 @@ log = logging.getLogger("yolov7sd")
 
 Item = Union[Tuple[Frame, Picture], str]  # a string reports a damaged file, in its place in the order
 
-READ_AHEAD = 3  # frames of a file that are decoded before the detector wants them
+# A file is decoded ahead in bursts, so that its thread wakes less often.
+READ_AHEAD_PIXELS = 3 * 10**6
+MOST_READ_AHEAD = 8  # frames
 
 
 class Inbox:
@@ -49,12 +51,14 @@ class Inbox:
 
     def append(self, position: int, item: Item) -> None:
         """Returns once there is room for the next."""
+        width, height = self.stats.sources[position].size_wh or (1, 1)
         queue = self._queues[position]
         with self._has_frames:
             queue.append(item)
             self._has_frames.notify()
-            while len(queue) >= READ_AHEAD and self.open:
-                self._has_room[position].wait(POLL_SECONDS)
+            if len(queue) >= max(2, min(MOST_READ_AHEAD, READ_AHEAD_PIXELS // (width * height))):
+                while len(queue) > 1 and self.open:
+                    self._has_room[position].wait(POLL_SECONDS)
         self.wait_for_outputs(position)
 
     def discard(self, position: int) -> None:
@@ -81,7 +85,8 @@ class Inbox:
                     self._has_frames.wait(POLL_SECONDS)
                     continue
                 item = self._queues[position].popleft()
-                self._has_room[position].notify()
+                if len(self._queues[position]) <= 1:
+                    self._has_room[position].notify()
                 if isinstance(item, str):
                     self.stats.sources[position].damaged += 1
                     log.warning("%s", item)

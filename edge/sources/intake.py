@@ -4,7 +4,7 @@ import threading
 import time
 from typing import Any, Dict, Iterator, Optional, Sequence, Tuple, Union
 
-from edge import gstreamer
+from edge import gstreamer, heap
 from edge.errors import UserError
 from edge.frames import Frame
 from edge.picture import Picture
@@ -31,6 +31,7 @@ class Intake:
         self.inbox = Inbox(self.stats, self.stop)
         self._feeds: Dict[int, Tuple[Union[FileFeed, LiveFeed], threading.Thread]] = {}
         self._close_by: Optional[float] = None
+        heap.limit_arenas()
         timeout = max(source.settings.timeout for source in self.sources) if self.live else READ_SECONDS
         configure_ffmpeg(timeout, self.live)
         for source in self.sources:

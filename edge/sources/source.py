@@ -30,6 +30,11 @@ class Settings(NamedTuple):
     flip: str = "none"
     timeout: float = 3.0  # seconds of silence after which a live source is opened again
 
+    @property
+    def outage_seconds(self) -> float:
+        """A pause in results that is too long to be the rate or a hiccup."""
+        return max(5.0, self.timeout, 2 / (self.fps or 30))
+
 
 class Request(NamedTuple):
     """One source as the user gave it."""

@@ -122,16 +122,17 @@ def test_a_file_that_blocks_ends_the_run(camera, clip, monkeypatch):
         fake.unblock.set()
 
 
-def test_a_stuck_output_stalls_no_camera_and_holds_a_bounded_queue(camera, clip):
+def test_a_stuck_output_stalls_no_camera_and_holds_a_bounded_queue(camera, tmp_path):
+    clip = write_clip(tmp_path / "clip.avi", frames=40)
     camera(ONE, fps=200)
     release = threading.Event()
     stuck = Collector(release.wait)
     with running(parse_sources([ONE, str(clip)]), [stuck]) as stats:
         wait_until(lambda: stats.sources[0].processed > 50, "frames past the stuck output")
         assert stats.output_drops["output"] >= 50 - stuck.backlog - 1
-        assert stats.sources[1].processed < 12  # the file waits instead
+        assert stats.sources[1].processed < 30  # the file waits instead
         release.set()
-        wait_until(lambda: Counter(frame.name for frame in stuck.frames)[str(clip)] == 12, "the whole file")
+        wait_until(lambda: Counter(frame.name for frame in stuck.frames)[str(clip)] == 40, "the whole file")
 
 
 @pytest.mark.parametrize("place", ["detector", "output", "source"])

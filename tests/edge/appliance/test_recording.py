@@ -38,13 +38,13 @@ def record(path, source, times, *settings, **looks):
     recording.close()
 
 
-@pytest.mark.parametrize("suffix", encoders.SUFFIXES)
-def test_a_file_keeps_its_frames_rate_colours_and_boxes(tmp_path, library, suffix):
+@pytest.mark.parametrize("suffix, width", zip(encoders.SUFFIXES, [160, 161, 161, 160]))
+def test_a_file_keeps_its_frames_rate_colours_and_boxes(tmp_path, library, suffix, width):
     path = tmp_path / ("50% a ! b: 猫" + suffix)
-    record(path, FILE, np.arange(15) / 10, size_wh=(161, 121))
+    record(path, FILE, np.arange(15) / 10, size_wh=(width, 121))
     shutil.copy(str(path), str(tmp_path / "copy"))
     frames = read_video(tmp_path / "copy")
-    assert len(frames) == 15 and frames[0].shape == (122, 162, 3)
+    assert len(frames) == 15 and frames[0].shape == (122, width + width % 2, 3)
     assert cv2.VideoCapture(str(tmp_path / "copy")).get(cv2.CAP_PROP_FPS) == pytest.approx(10, rel=0.1)
     np.testing.assert_allclose(frames[-1][8, 8], (40, 80, 120), atol=10)
     assert frames[-1][97, 80, 1] > 170  # the box's lower edge
