@@ -6,6 +6,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 
 from edge import __version__
+from edge.errors import UserError
 from edge.model_info import BOX_FIELDS, INPUT_NAME, METADATA_KEY, ModelInfo
 from networks import layers
 from networks.network import Network, Node
@@ -13,6 +14,7 @@ from networks.network import Network, Node
 # The newest that TensorRT 8.2 documents, and the IR version that came with it.
 OPSET = 13
 IR_VERSION = 7
+MAX_PARAMETERS = 500_000_000  # as FP32, within protobuf's 2 GiB
 
 
 def model_info(network: Network) -> ModelInfo:
@@ -87,6 +89,12 @@ def _window(layer: layers.Layer) -> dict[str, list[int]]:
 @torch.no_grad()
 def to_onnx(network: Network, *, half_weights: bool = False) -> onnx.ModelProto:
     """`half_weights` halves the file by storing weights as FP16; the graph still computes in FP32."""
+    parameters = network.cost((0, 0))[0]
+    if parameters > MAX_PARAMETERS:
+        raise UserError(
+            f"{parameters / 1e6:.0f} M parameters do not fit in one ONNX file, which holds "
+            f"{MAX_PARAMETERS / 1e6:.0f} M: use a smaller --width"
+        )
     info = model_info(network)
     renamed = dict(zip(network.outputs, info.output_names, strict=True))
     writer = GraphWriter(half_weights)

@@ -89,8 +89,11 @@ class Graph:
         )
         opsets = [opset for opset in self.model.opset_import if opset.domain in ("", "ai.onnx")]
         ir_version = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
-        session = open_session(helper.make_model(part, opset_imports=opsets, ir_version=max(ir_version, 4)))
+        model = helper.make_model(part, opset_imports=opsets, ir_version=max(ir_version, 4))
+        batch = image.repeat(self.input_shape[0] or 1, axis=0)
         try:
-            return session.run(None, {self.inputs[0].name: image.repeat(self.input_shape[0] or 1, axis=0)})
+            return open_session(model).run(None, {self.inputs[0].name: batch})
         except Exception as error:  # ONNX Runtime's errors share no narrower base
-            raise NetworkError(f"ONNX Runtime cannot run it ({brief(error)})") from error
+            raise NetworkError(
+                f"its graph does not run: convert the .pt file instead ({brief(error)})"
+            ) from error

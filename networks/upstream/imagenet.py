@@ -23,10 +23,11 @@ ADDED_LAYERS = {"sd": True, "shufflenet": False}
 
 def imagenet_weights(content: Any) -> dict[str, Tensor] | None:
     """ShuffleNetV2's state_dict, if that is what `read_torch_file` gave."""
-    if isinstance(content, dict):
-        content = content.get("model") or content.get("state_dict") or content
     if not isinstance(content, dict):
         return None
+    content = next(
+        (content[key] for key in ("model", "state_dict") if isinstance(content.get(key), dict)), content
+    )
     weights = {str(name).removeprefix("module."): tensor for name, tensor in content.items()}
     return weights if "stage2.0.branch1.0.weight" in weights else None
 

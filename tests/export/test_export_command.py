@@ -44,6 +44,14 @@ def test_the_command_that_run_suggests_converts_and_costs_no_file(shared_data, t
     assert ("--names" in caplog.text) == source.endswith(".onnx")
 
 
+def test_a_bundled_model_goes_to_the_working_folder(checkpoint, tmp_path_factory, monkeypatch):
+    for module in ("weights", "destinations"):
+        monkeypatch.setattr(f"export.{module}.BUNDLED_FOLDER", checkpoint.parent)
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+    assert export("best") == 0
+    assert load_model("best.onnx")[1].architecture == "yolov7-tiny"
+
+
 def test_a_source_is_never_overwritten(checkpoint, caplog):
     model = checkpoint.with_suffix(".onnx")
     assert export(checkpoint) == 0

@@ -15,7 +15,7 @@ from export import exporter
 from export.exporter import export_decoded, export_network
 from export.onnx_graph import model_info, to_onnx
 from export.verify import run_network
-from networks.architectures import ARCHITECTURES
+from networks.architectures import ARCHITECTURES, build_network
 from tests.networks.helpers import NAMES, lively_network, picture
 from tests.support.tensorrt_rtx import build_with_rtx
 
@@ -82,6 +82,13 @@ def test_a_wrong_export_leaves_no_file_and_keeps_the_old_one(tiny_network, tmp_p
         with pytest.raises(UserError, match="differs from its source"):
             write(tiny_network, tmp_path / name)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"old.onnx": "earlier"}
+
+
+def test_a_network_too_large_for_one_file_is_refused():
+    with torch.device("meta"):
+        network = build_network("yolov7-e6e", NAMES, 1280, width=2)
+    with pytest.raises(UserError, match="do not fit in one ONNX file"):
+        to_onnx(network.for_inference())
 
 
 def test_weights_that_are_not_numbers_leave_no_file(tiny_network, tmp_path):

@@ -87,6 +87,14 @@ def test_another_decode_is_refused(tmp_path):
         load_weights(save_onnx(model, tmp_path / "best.onnx"))
 
 
+def test_a_graph_that_runs_nowhere_is_refused(tmp_path):
+    model = onnx.load(save_onnx(exportable(), tmp_path / "best.onnx"))
+    model.graph.node[-1].attribute[0].i = 2  # the levels cannot be joined along this axis
+    onnx.save(model, tmp_path / "best.onnx")
+    with pytest.raises(UserError, match=r"best\.onnx: its graph does not run"):
+        load_weights(tmp_path / "best.onnx")
+
+
 def test_a_layer_that_we_read_wrongly_is_caught(tmp_path):
     model = onnx.load(save_onnx(exportable(), tmp_path / "best.onnx"))
     resize = next(node for node in model.graph.node if node.op_type == "Resize")
