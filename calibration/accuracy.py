@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from calibration.agreement import expected_loss
+from calibration.agreement import SEEN_WITH_LABELS, expected_loss
 from calibration.graph import open_on_all_cores
 from calibration.pictures import PictureSet
 from calibration.progress import progress
@@ -53,12 +53,16 @@ class Judge:
 
     def measure(self, model: onnx.ModelProto) -> Measurement:
         found = self._detect(model, self.pictures)
-        return Measurement(expected_loss(self._reference, found), self._float_ap50, self._ap50(found))
+        return Measurement(_estimate(self._reference, found), self._float_ap50, self._ap50(found))
 
     def estimate(self, model: onnx.ModelProto, indices: list[int]) -> float:
         """The loss by agreement alone, on some of the pictures."""
         found = self._detect(model, self.pictures.take(indices))
-        return expected_loss([self._reference[index] for index in indices], found)
+        return _estimate([self._reference[index] for index in indices], found)
+
+    def worth_of_one_object(self, indices: list[int]) -> float:
+        """In points of AP50, among the objects that these pictures are expected to hold."""
+        return 100 / max(1.0, sum(float(self._reference[index].scores.sum()) for index in indices))
 
     def _detect(self, model: onnx.ModelProto, pictures: PictureSet) -> list[Detections]:
         """With corners as fractions of the picture, as labels have them."""
@@ -73,6 +77,10 @@ class Judge:
         if self._dataset_names is None:
             return None
         return score(found, self._info.class_names, self.pictures.samples, self._dataset_names).ap50
+
+
+def _estimate(reference: list[Detections], found: list[Detections]) -> float:
+    return SEEN_WITH_LABELS * expected_loss(reference, found)
 
 
 def prediction_maps(session: ort.InferenceSession, info: ModelInfo, tensor: np.ndarray) -> list[np.ndarray]:

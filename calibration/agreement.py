@@ -3,7 +3,6 @@
 Each of the float model's boxes is taken to be a real object with the probability that its score states.
 Both models then have an expected AP50, and the loss is the difference. Two near-equal scores that swap
 places cost almost nothing, as with real labels, and a confident box that vanishes costs a whole object.
-INT8 gets no credit for being right where the float model is wrong, so the estimate errs on the high side.
 """
 
 from collections.abc import Sequence
@@ -12,6 +11,9 @@ import numpy as np
 
 from edge.decode import Detections
 
+# The expectation gives INT8 no credit for being right where the float model is wrong. On the models in
+# docs/int8.md, labels showed this share of it or less in 21 cases of 22.
+SEEN_WITH_LABELS = 0.75
 _MATCH_IOU = 0.5
 # Classes count equally, as in mAP, once each has this many sure objects. Rarer ones count less.
 _FULL_EVIDENCE = 10.0

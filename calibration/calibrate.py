@@ -1,10 +1,12 @@
 """Calibration from start to finish: choose pictures, find ranges, measure, spare layers, write."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from calibration.accuracy import Judge, Measurement
@@ -16,18 +18,20 @@ from calibration.sensitivity import rank_layers
 from calibration.settings import Settings
 from calibration.sources import Location, evenly, find_sources
 from calibration.tensorrt_cache import cache_header, cache_text
+from calibration.weights import weight_scales
 from edge.errors import UserError
 from edge.files import atomic_path
 from edge.graph_edits import without_quantization
 from edge.letterbox import Size
 from edge.model_file import ModelName, find_model, load_model
-from edge.model_info import ModelInfo
 
 log = logging.getLogger("yolov7sd")
 
 # Methods are compared on as many held-out pictures as this much work allows for each.
 _TRIAL_MULTIPLY_ADDS = 3 * 10**11
 _FEWEST_TRIAL_PICTURES, _MOST_TRIAL_PICTURES = 32, 500
+# An estimate deserves some room: layers are spared, while any can be, down to this share of the limit.
+_AIM_WITHOUT_LABELS = 0.75
 
 
 class Report(NamedTuple):
@@ -84,27 +88,16 @@ def calibrate(
         log.info("%d pictures for the ranges, and %d others to measure on", len(pictures), len(held_out))
         graph = FloatGraph(without_quantization(loaded), pictures.network_wh)
         judge = Judge(graph.model, info, held_out, sources.dataset.class_names if sources.dataset else None)
-        method, ranges = _best_ranges(graph, pictures, judge, settings)
-        losses = []
-        for float_layers in _ever_more_in_float(graph, info, ranges, pictures, settings):
-            quantized, share = quantize(graph, ranges, float_layers), graph.int8_share(float_layers)
-            measurement = judge.measure(quantized)
-            losses.append(measurement.loss)
-            log.info(
-                "%.1f%% in INT8, %d in float: loses %.2f AP50", 100 * share, len(float_layers), losses[-1]
-            )
-            if measurement.loss <= settings.max_loss:
-                break
-        else:
-            raise UserError(
-                f"INT8 loses {min(losses):.2f} points of AP50 at best with {settings.min_int8:g}% of "
-                f"multiply-adds in INT8, and the limit is {settings.max_loss:g}. Nothing was written. "
-                "Give more pictures, lower --min-int8, raise --max-loss, or use FP16"
-            )
+        scales = weight_scales(graph, pictures)
+        method, ranges = _best_ranges(graph, scales, pictures, judge, settings)
+        quantized = partial(quantize, graph, ranges, weight_scales=scales)
+        ranking = partial(rank_layers, graph, info, quantized, pictures, settings.min_int8 / 100)
+        float_layers, measurement = _spare_layers(quantized, ranking, judge, settings)
     cache_path = out.with_suffix(".cache")
     with atomic_path(out) as model_file, atomic_path(cache_path) as cache_file:
-        onnx.save(quantized, model_file, format="protobuf")
+        onnx.save(quantized(float_layers), model_file, format="protobuf")
         cache_file.write_bytes(cache_text(header, graph, ranges, float_layers).encode())
+    share = graph.int8_share(float_layers)
     return Report(out, cache_path, method, len(pictures), len(held_out), measurement, share, float_layers)
 
 
@@ -117,7 +110,11 @@ def _check_destination(out: Path, model_path: Path) -> None:
 
 
 def _best_ranges(
-    graph: FloatGraph, pictures: PictureSet, judge: Judge, settings: Settings
+    graph: FloatGraph,
+    scales: Mapping[str, np.ndarray],
+    pictures: PictureSet,
+    judge: Judge,
+    settings: Settings,
 ) -> tuple[str, dict[str, float]]:
     """Agreement decides even where there are labels: AP is too noisy to tell the methods apart, and
     picking its best draw would flatter the result."""
@@ -126,26 +123,45 @@ def _best_ranges(
     ranges = {name: histograms.ranges(method) for name, method in methods.items()}
     if len(ranges) == 1:
         return ranges.popitem()
-    count = min(
-        max(_TRIAL_MULTIPLY_ADDS // graph.multiply_adds, _FEWEST_TRIAL_PICTURES), _MOST_TRIAL_PICTURES
-    )
-    indices = evenly(range(len(judge.pictures)), count)
-    losses = {}
+    count = max(_TRIAL_MULTIPLY_ADDS // graph.multiply_adds, _FEWEST_TRIAL_PICTURES)
+    indices = evenly(range(len(judge.pictures)), min(count, _MOST_TRIAL_PICTURES))
+    # Clipping harms rare objects that these pictures may lack, so a narrower method must win clearly.
+    margin = judge.worth_of_one_object(indices) / 2
+    best, to_beat = "", np.inf
     for name in ranges:
-        losses[name] = judge.estimate(quantize(graph, ranges[name]), indices)
-        log.info("%s: estimated to lose %.2f AP50", name, losses[name])
-    best = min(losses, key=losses.__getitem__)
+        loss = judge.estimate(quantize(graph, ranges[name], (), scales), indices)
+        log.info("%s: estimated to lose %.2f AP50", name, loss)
+        if loss < to_beat:
+            best, to_beat = name, loss - margin
     return best, ranges[best]
 
 
-def _ever_more_in_float(
-    graph: FloatGraph, info: ModelInfo, ranges: Mapping[str, float], pictures: PictureSet, settings: Settings
-) -> Iterator[tuple[str, ...]]:
-    """No layers, then the 1, 2, 4 ... most sensitive. Nothing is ranked unless the first try fails."""
-    yield ()
-    log.info("that is over the limit of %g: looking for the most sensitive layers", settings.max_loss)
-    ranked = rank_layers(graph, info, ranges, pictures, settings.min_int8 / 100)
-    count = 0
-    while count < len(ranked):
-        count = max(1, 2 * count)
-        yield tuple(ranked[:count])
+def _spare_layers(
+    quantized: Callable[[Collection[str]], onnx.ModelProto],
+    ranking: Callable[[], list[str]],
+    judge: Judge,
+    settings: Settings,
+) -> tuple[tuple[str, ...], Measurement]:
+    """Keep no layers in float, then the 1, 2, 4 ... most sensitive, until the loss is small enough."""
+    attempts: dict[tuple[str, ...], Measurement] = {}
+
+    def suffices(layers: Sequence[str]) -> bool:
+        result = attempts[tuple(layers)] = judge.measure(quantized(layers))
+        log.info("with %d in float, INT8 loses %.2f AP50", len(layers), result.loss)
+        return result.loss <= settings.max_loss * (_AIM_WITHOUT_LABELS if result.int8_ap50 is None else 1)
+
+    if not suffices([]):
+        log.info("looking for the most sensitive layers")
+        ranked, count = ranking(), 0
+        while count < len(ranked):
+            count = max(1, 2 * count)
+            if suffices(ranked[:count]):
+                break
+    layers, best = min(attempts.items(), key=lambda attempt: attempt[1].loss)
+    if best.loss > settings.max_loss:
+        raise UserError(
+            f"INT8 loses {best.loss:.2f} points of AP50 at best with {settings.min_int8:g}% of "
+            f"multiply-adds in INT8, and the limit is {settings.max_loss:g}. Nothing was written. "
+            "Give more pictures, lower --min-int8, raise --max-loss, or use FP16"
+        )
+    return layers, best

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import onnx
-from onnx import shape_inference
+from onnx import numpy_helper, shape_inference
 from onnxruntime.quantization import QDQQuantizer, QuantType, TensorData
 
 from calibration.graph import FloatGraph
@@ -27,9 +27,15 @@ _OPTIONS = {
 
 
 def quantize(
-    graph: FloatGraph, ranges: Mapping[str, float], float_layers: Collection[str] = ()
+    graph: FloatGraph,
+    ranges: Mapping[str, float],
+    float_layers: Collection[str] = (),
+    weight_scales: Mapping[str, np.ndarray] | None = None,
 ) -> onnx.ModelProto:
-    """The Q/DQ model. `ranges` has the largest magnitude that each feature map is to hold."""
+    """The Q/DQ model. `ranges` has the largest magnitude that each feature map is to hold.
+
+    A weight that is not in `weight_scales` gets scales from each channel's largest value.
+    """
     readers = graph.int8_nodes(float_layers)
     int8_names = {node.name for node in readers}
     quantized = dict.fromkeys(name for node in readers for name in graph.maps_read_by(node))
@@ -51,12 +57,20 @@ def quantize(
     for name in quantized:
         quantizer.quantize_activation_tensor(name)
     model: onnx.ModelProto = quantizer.quantize_model()
+    _set_weight_scales(model.graph, weight_scales or {})
     _give_each_reader_its_pair(model.graph, int8_names)
     # The quantizer signs the file as its own.
     model.producer_name, model.producer_version = graph.model.producer_name, graph.model.producer_version
     del model.metadata_props[:], model.graph.value_info[:]
     model.metadata_props.extend(graph.model.metadata_props)
     return model
+
+
+def _set_weight_scales(graph: onnx.GraphProto, scales: Mapping[str, np.ndarray]) -> None:
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "QuantizeLinear" and node.input[0] in scales:
+            constants[node.input[1]].CopyFrom(numpy_helper.from_array(scales[node.input[0]], node.input[1]))
 
 
 def _give_each_reader_its_pair(graph: onnx.GraphProto, int8_nodes: Collection[str]) -> None:

@@ -55,10 +55,11 @@ def entropy(counts: np.ndarray) -> float:
 
 
 def methods_to_try(method: str, percent: float | None) -> dict[str, Method]:
-    """By the name that a report gives them."""
-    percents = (99.99, 99.999) if percent is None else (percent,)
-    methods: dict[str, Method] = {"minmax": min_max, "entropy": entropy}
+    """By the name that a report gives them, and from the one that usually clips least."""
+    percents = (99.999, 99.99) if percent is None else (percent,)
+    methods: dict[str, Method] = {"minmax": min_max}
     methods |= {f"percentile {value}": partial(percentile, percent=value) for value in percents}
+    methods["entropy"] = entropy
     if percent is not None:
         method = "percentile"
     return {name: function for name, function in methods.items() if method in ("auto", name.split()[0])}

@@ -1,6 +1,6 @@
 """Which layers are most worth keeping in float."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 import onnx
@@ -9,7 +9,6 @@ from calibration.accuracy import prediction_maps
 from calibration.graph import FloatGraph, Layer, open_on_all_cores
 from calibration.pictures import PictureSet
 from calibration.progress import progress
-from calibration.qdq import quantize
 from edge.decode import OBJECTNESS, sigmoid
 from edge.graph_edits import with_input_size
 from edge.model_info import BOX_FIELDS, ModelInfo
@@ -25,26 +24,27 @@ _CONVERSION_COST = 0.01
 def rank_layers(
     graph: FloatGraph,
     info: ModelInfo,
-    ranges: Mapping[str, float],
+    quantized: Callable[[Collection[str]], onnx.ModelProto],
     pictures: PictureSet,
     min_int8_share: float,
 ) -> list[str]:
-    """Layers to keep in float, by most error removed for least work. Together they leave `min_int8_share`."""
+    """Layers to keep in float, by most error removed for least work. Together they leave `min_int8_share`.
+
+    `quantized` makes the model with the given layers in float.
+    """
 
     def predictions(model: onnx.ModelProto, inputs: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         session = open_on_all_cores(with_input_size(model, pictures.network_wh))
         return (_probabilities(prediction_maps(session, info, tensor), info) for tensor in inputs)
 
     # The harm is concentrated in a few pictures, so the probes are those that suffer most.
-    harm = list(
-        map(_error, predictions(graph.model, pictures), predictions(quantize(graph, ranges), pictures))
-    )
+    harm = list(map(_error, predictions(graph.model, pictures), predictions(quantized(()), pictures)))
     affordable = _SEARCH_MULTIPLY_ADDS // (graph.multiply_adds * len(graph.layers))
     probes = pictures.take(np.argsort(harm)[::-1][: np.clip(affordable, _FEWEST_PROBES, _MOST_PROBES)])
     exact = list(predictions(graph.model, probes))
 
     def worth(layer: Layer) -> float:
-        alone = quantize(graph, ranges, {other.name for other in graph.layers if other is not layer})
+        alone = quantized({other.name for other in graph.layers if other is not layer})
         error = sum(map(_error, exact, predictions(alone, probes)))
         return error / (layer.multiply_adds / graph.multiply_adds + _CONVERSION_COST)
 
