@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from edge.errors import UserError
-from evaluation.datasets.samples import read_lines, read_text
+from evaluation.datasets.layout import YAML_SUFFIXES, checked_names, read_class_names
 
 _P6_ANCHORS = "19,27 44,40 38,94 96,68 86,152 180,137 140,301 303,264 238,542 436,615 739,380 925,792"
 # Those of upstream's configurations. Its training replaces them when they suit a dataset badly.
@@ -16,7 +15,6 @@ STOCK_ANCHORS = {
     **dict.fromkeys(["yolov7", "yolov7-x"], "12,16 19,36 40,28 36,75 76,55 72,146 142,110 192,243 459,401"),
     **dict.fromkeys(["yolov7-w6", "yolov7-e6", "yolov7-d6", "yolov7-e6e"], _P6_ANCHORS),
 }
-_YAML_SUFFIXES, _LIST_SUFFIXES = (".yaml", ".yml"), (".txt", ".names")
 
 
 def parse_anchors(text: str) -> np.ndarray:
@@ -38,27 +36,7 @@ def parse_anchors(text: str) -> np.ndarray:
 
 def parse_names(text: str) -> list[str]:
     """From `a,b,c`, a dataset's YAML file, or a text file with one name on each line."""
-    path = Path(text)
-    if path.suffix.lower() in _YAML_SUFFIXES:
-        names = _yaml_names(path.expanduser())
-    elif path.suffix.lower() in _LIST_SUFFIXES:
-        names = read_lines(path.expanduser())
-    else:
-        names = text.strip().removesuffix(",").split(",")
-    names = [name.strip() for name in names]
-    if not names or not all(names) or len(set(names)) < len(names):
-        raise UserError(f"--names {text}: every class needs a name of its own")
-    return names
-
-
-def _yaml_names(path: Path) -> list[str]:
-    try:
-        # Every value stays text, so a class called `no` or `07` keeps its name.
-        names = yaml.load(read_text(path), yaml.BaseLoader)["names"]
-        if isinstance(names, dict):
-            names = [names[str(number)] for number in range(len(names))]
-    except (yaml.YAMLError, KeyError, TypeError):
-        names = None
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise UserError(f"{path} must be valid YAML with a list such as `names: [cat, dog]`")
-    return names
+    if Path(text).suffix.lower() in (*YAML_SUFFIXES, ".txt", ".names"):
+        return read_class_names(Path(text).expanduser())
+    names = text.strip().removesuffix(",").split(",")
+    return checked_names([name.strip() for name in names], f"--names {text}")

@@ -103,11 +103,12 @@ def _prepare(settings: Settings, baseline: str, out: Path, dataset: Dataset) -> 
     sd = trained("YOLOv7-SD", "sd", arch="sd")
     plain = trained("plain ShuffleNetV2", "shufflenet", arch="shufflenet")
     base = trained(baseline, baseline, arch=baseline)
-    tuning_epochs = max(1, settings.epochs // 2)
+    tuning_epochs = max(1, settings.epochs // 3)
     pruned = trained(
         f"{baseline}, pruned",
         f"{baseline}-pruned",
         weights=str(RunFolder(out / baseline).best.absolute()),
+        width=1.0,  # the baseline's weights have it already
         operations=DEFAULT_OPERATIONS,
         epochs=tuning_epochs,
     )

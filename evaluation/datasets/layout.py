@@ -15,6 +15,7 @@ from edge.images import list_images
 from evaluation.datasets.samples import read_lines, read_text
 
 TRAIN, VAL, TEST, UNSPLIT = "train", "val", "test", "unsplit"
+YAML_SUFFIXES = (".yaml", ".yml")
 VAL_SHARE = 0.2  # when no split is given
 
 _SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
@@ -41,7 +42,7 @@ def falls_in_val(image: Path) -> bool:
 
 def find_layout(location: Path) -> Layout:
     if location.is_file():
-        if location.suffix.lower() not in (".yaml", ".yml"):
+        if location.suffix.lower() not in YAML_SUFFIXES:
             raise UserError(f"{location} is not a data.yaml: give that file, or the dataset's folder")
         return _from_yaml(location)
     if not location.is_dir():
@@ -61,10 +62,10 @@ def find_class_names(root: Path, label_folders: Iterable[Path]) -> list[str] | N
     for folder in {above for labels in label_folders for above in (labels, labels.parent)} | {root}:
         for path in (path for pattern in _NAME_FILES for path in folder.glob(pattern)):
             if folder.is_relative_to(root) and not path.name.startswith("."):
-                found[tuple(read_lines(path))] = path
+                found[tuple(read_class_names(path))] = path
     if len(found) > 1:
         raise UserError(f"{' and '.join(sorted(map(str, found.values())))} list different classes")
-    return next((_checked_names(list(names), path) for names, path in found.items()), None)
+    return next(map(list, found), None)
 
 
 def _folder_splits(root: Path, images: list[Path]) -> dict[str, list[Path]]:
@@ -92,13 +93,28 @@ def _listed_splits(root: Path, images: list[Path]) -> dict[str, list[Path]]:
         raise UserError(f"{voc_sets} lists {error}, but there is no such picture") from None
 
 
-def _from_yaml(path: Path) -> Layout:
+def read_class_names(path: Path) -> list[str]:
+    """From a data.yaml, or from a text file with one name on each line."""
+    if path.suffix.lower() not in YAML_SUFFIXES:
+        return checked_names(read_lines(path), path)
+    names = _yaml_names(_read_yaml(path), path)
+    if names is None:
+        raise UserError(f"{path} needs a list such as `names: [cat, dog]`")
+    return names
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
     try:
         # Every value stays text, so a class called `no`, `on` or `07` keeps its name.
         fields = yaml.load(read_text(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(fields, dict) or not any(fields.get(word) for word in _SPLIT_WORDS):
+    return fields if isinstance(fields, dict) else {}
+
+
+def _from_yaml(path: Path) -> Layout:
+    fields = _read_yaml(path)
+    if not any(fields.get(word) for word in _SPLIT_WORDS):
         raise UserError(f"{path} needs `train:` or `val:`, naming a folder of pictures or a list of them")
     bases = [path.parent]
     if fields.get("path"):
@@ -164,14 +180,14 @@ def _yaml_names(fields: dict[str, Any], path: Path) -> list[str] | None:
         names = [names[str(index)] for index in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise UserError(
-            f"{path}: `names` must be a list such as [cat, dog], or be numbered from 0 with no gaps"
+            f"{path}: names must be a list, as in `names: [cat, dog]`, or numbered from 0 with no gaps"
         )
-    if fields.get("nc", str(len(names))) != str(len(names)):
+    if fields.get("nc") and fields["nc"] != str(len(names)):
         raise UserError(f"{path}: `nc` is {fields['nc']}, but there are {len(names)} names")
-    return _checked_names([name.strip() for name in names], path)
+    return checked_names([name.strip() for name in names], path)
 
 
-def _checked_names(names: list[str], path: Path) -> list[str]:
+def checked_names(names: list[str], path: Path | str) -> list[str]:
     repeated = sorted({name for name in names if names.count(name) > 1})
     if repeated or not names or not all(names):
         raise UserError(

@@ -1,0 +1,46 @@
+import json
+
+from yolov7sd import main
+
+
+def test_compare_fills_the_table_and_resumes(blocks, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("training.compare.SECONDS_PER_ROUND", 0.01)
+    options = [
+        "--data",
+        blocks,
+        "--out",
+        tmp_path,
+        "--epochs",
+        1,
+        "--size",
+        64,
+        "--width",
+        0.5,
+        "--subset",
+        "3*",
+    ]
+    assert main(["compare", *map(str, options)]) == 0
+    rows = json.loads((tmp_path / "table.json").read_text())
+    assert list(rows) == [
+        "yolov7-tiny",
+        "plain ShuffleNetV2",
+        "yolov7-tiny, FP16",
+        "yolov7-tiny, INT8",
+        "yolov7-tiny, pruned",
+        "YOLOv7-SD",
+        "YOLOv7-SD, FP16",
+        "YOLOv7-SD, INT8",
+        "yolov7, untrained",
+    ]
+    assert rows["yolov7-tiny, pruned"]["gflops"] <= 0.3 * rows["yolov7-tiny"]["gflops"]
+    assert rows["plain ShuffleNetV2"]["parameters"] < rows["YOLOv7-SD"]["parameters"]
+    assert [title for title, row in rows.items() if row["scores"] is None] == ["yolov7, untrained"]
+    assert capsys.readouterr().out == (tmp_path / "table.md").read_text()
+    assert all(
+        (tmp_path / name).stat().st_size > 5000 for name in ("precision_recall.png", "accuracy_speed.png")
+    )
+
+    monkeypatch.setattr("training.learner.Learner.learn", None)  # nothing may be trained again
+    assert main(["compare", *map(str, options)]) == 0
+    again = json.loads((tmp_path / "table.json").read_text())
+    assert [row["scores"] for row in again.values()] == [row["scores"] for row in rows.values()]
