@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -47,7 +48,7 @@ def scene_maps(decoder: Decoder, objects: int) -> list[np.ndarray]:
     return maps
 
 
-def milliseconds(work: partial[object]) -> float:
+def milliseconds(work: Callable[[], object]) -> float:
     return 1000 / per_second(work, 0.2)
 
 

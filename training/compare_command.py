@@ -29,6 +29,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.data is None:
         raise UserError("--data is required")
-    settings = Settings(**{"epochs": DEFAULT_EPOCHS} | given_settings(args))
+    args.epochs = args.epochs or DEFAULT_EPOCHS
+    settings = Settings(**given_settings(args))
     print(compare(settings, args.baseline, args.out, args.subset), end="")
     return 0

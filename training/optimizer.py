@@ -16,7 +16,7 @@ ADAMW_RMS = 0.2  # scaling updates to AdamW's usual size lets both share one lea
 class Muon(torch.optim.Optimizer):
     """Momentum whose update is orthogonalised. torch's own takes only matrices, one at a time."""
 
-    def __init__(self, weights: Iterable[nn.Parameter], weight_decay: float, dtype: torch.dtype) -> None:
+    def __init__(self, weights: Iterable[Tensor], weight_decay: float, dtype: torch.dtype) -> None:
         super().__init__(weights, {"lr": 0.0, "weight_decay": weight_decay})
         self.dtype = dtype
 

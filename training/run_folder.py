@@ -36,9 +36,8 @@ class RunFolder:
     def read_settings(self) -> Settings:
         try:
             fields = json.loads(self.settings_file.read_text(encoding="utf-8-sig"))
-            return Settings(
-                **_tupled(fields) | {"augmentation": Augmentation(**_tupled(fields["augmentation"]))}
-            )
+            fields["augmentation"] = Augmentation(**_tupled(fields["augmentation"]))
+            return Settings(**_tupled(fields))
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise UserError(f"{self.settings_file} is damaged: {error}") from error
 

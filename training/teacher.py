@@ -25,7 +25,7 @@ from training.pictures import Pictures
 FEATURES = 96  # principal components kept
 PATCHES = 24  # along a picture's longer side
 PICTURES_FOR_COMPONENTS = 200
-_MEAN, _STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])  # ImageNet's, RGB
+_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)  # ImageNet's, RGB
 
 
 def teacher_features(teacher: str, pictures: Pictures, hardware: Hardware) -> list[np.ndarray]:
