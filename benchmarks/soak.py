@@ -37,7 +37,9 @@ class Sample(NamedTuple):
     descriptors: int
 
 
-def soak(seconds: float, disconnects: int, model: str | None, folder: Path) -> dict[str, Any]:
+def soak(
+    seconds: float, disconnects: int, model: str | None, folder: Path, at_once: int = 1
+) -> dict[str, Any]:
     with ExitStack() as stack:
         server = stack.enter_context(RtspServer(fps=5, streams=STREAMS)).start((320, 240))
         broker = stack.enter_context(Mosquitto(folder)).start()
@@ -55,18 +57,20 @@ def soak(seconds: float, disconnects: int, model: str | None, folder: Path) -> d
         viewer = stuck_viewer(port)
         began = time.monotonic()
         samples, returns = [], []
-        for count in range(disconnects):
-            stream = count % STREAMS
-            before, hung_up = sources()[stream]["reconnects"], time.monotonic()
-            server.hang_up(stream)
-            wait_until(lambda s=stream, n=before: sources()[s]["reconnects"] > n, lambda: app.log)
+        for count in range(0, disconnects, at_once):
+            before, hung_up = [source["reconnects"] for source in sources()], time.monotonic()
+            streams = [(count + offset) % STREAMS for offset in range(at_once)]
+            for stream in streams:
+                server.hang_up(stream)
+            for stream in streams:
+                wait_until(lambda s=stream, n=before: sources()[s]["reconnects"] > n[s], lambda: app.log)
             returns.append(time.monotonic() - hung_up)
             if viewer.getsockname() not in [connection.raddr for connection in process.net_connections()]:
                 viewer.close()  # the server has dropped it, so it comes back
                 viewer = stuck_viewer(port)
             for path in ("/metrics", "/healthz", *(f"/frame/{position}.jpg" for position in range(STREAMS))):
                 http_get(port, path)
-            time.sleep(max(0.0, began + seconds * (count + 1) / disconnects - time.monotonic()))
+            time.sleep(max(0.0, began + seconds * (count + at_once) / disconnects - time.monotonic()))
             samples.append(Sample(process.memory_info().rss / 1e6, process.num_threads(), process.num_fds()))
         viewer.close()
         final, lasted = sources(), time.monotonic() - began
@@ -95,10 +99,10 @@ def soak(seconds: float, disconnects: int, model: str | None, folder: Path) -> d
     }
 
 
-def leaks(report: dict[str, Any]) -> list[str]:
+def leaks(report: dict[str, Any], slack: int = STREAMS) -> list[str]:
     first, last = report["after_warm_up"], report["at_end"]
     # Thread pools and requests in flight come and go by a few; a leak costs one or more a disconnect.
-    limits = {name: first[name] + STREAMS for name in ("threads", "descriptors")}
+    limits = {name: first[name] + slack for name in ("threads", "descriptors")}
     limits["megabytes"] = first["megabytes"] * (1 + MEMORY_LIMIT)
     return [
         f"{name} grew from {first[name]:g} to {last[name]:g}" for name in limits if last[name] > limits[name]

@@ -30,7 +30,7 @@ _GOLDEN_RATIO = 0.618034  # as a step in hue, it keeps neighbouring classes far 
 def draw_detections(bgr: np.ndarray, detections: "Detections", class_names: Sequence[str]) -> None:
     """Draw in place on uint8 [height, width, 3]. The best score is drawn last, so it stays readable."""
     height, width = bgr.shape[:2]
-    thickness = max(1, round(max(height, width) / 500))
+    thickness = max(1, round(max(height, width) / 400))
     label_height = max(16, 8 * thickness)
     corners = np.rint(detections.boxes).astype(int).tolist()
     rows = list(zip(corners, detections.scores.tolist(), detections.class_ids.tolist()))

@@ -27,6 +27,7 @@ _KINDS = (
 
 def choose_outputs(options: argparse.Namespace, sources: Sequence[Source]) -> List[Output]:
     """Check every output and make it ready to open. Nothing is written yet."""
+    shares_terminal = "-" in options.output and os.isatty(1)
     inputs = _Inputs(sources, [options.config, options.model])
     outputs: List[Output] = []
     for text in options.output or _default_outputs(sources):
@@ -40,7 +41,6 @@ def choose_outputs(options: argparse.Namespace, sources: Sequence[Source]) -> Li
         if names.count(name) > 1:
             raise UserError("{} is given as an output twice".format(name))
     if not options.quiet:
-        shares_terminal = "-" in options.output and os.isatty(1)
         outputs.append(StatusLine(in_place=os.isatty(2) and not shares_terminal))
     return outputs
 

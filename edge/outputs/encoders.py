@@ -22,13 +22,14 @@ STUCK_SECONDS = 10.0
 
 _FULL_DISK_BYTES = 256 * 1024  # FFmpeg writes a file in pieces of this size
 _BITS_PER_PIXEL = 0.12  # 7.5 Mbit/s for 1080p at 30 FPS
+_HARDWARE_MIN_WH = (192, 144)  # the hardware refuses very small pictures, which cost x264 little
 _MUXERS = {".mp4": "mp4mux", ".mov": "qtmux", ".mkv": "matroskamux"}
 _ENCODERS = {
     "nvv4l2h264enc": "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! "
     "nvv4l2h264enc bitrate={bits} insert-sps-pps=true iframeinterval={group} idrinterval={group}",
     "x264enc": "videoconvert ! video/x-raw,format=I420 ! "
     "x264enc speed-preset=ultrafast tune=zerolatency threads=1 pass=qual quantizer=23 "
-    "bitrate={kilobits} key-int-max={group}",
+    "bitrate={peak_kilobits} key-int-max={group}",
 }
 
 
@@ -53,14 +54,15 @@ class Encoder:
 def open_encoder(path: Path, video: Format) -> Encoder:
     """`path` is an empty file that the caller has just made."""
     muxer = _MUXERS.get(path.suffix.lower())
-    element = best_element() if muxer and gstreamer.has_elements(muxer) else None
+    element = best_element(video.size_wh) if muxer and gstreamer.has_elements(muxer) else None
     return GstEncoder(path, video, element) if element else OpenCvEncoder(path, video)
 
 
-def best_element() -> Optional[str]:
+def best_element(size_wh: Tuple[int, int] = _HARDWARE_MIN_WH) -> Optional[str]:
     if not gstreamer.has_elements("appsrc", "h264parse"):
         return None
-    return next(filter(_works, _ENCODERS), None)
+    is_small = size_wh[0] < _HARDWARE_MIN_WH[0] or size_wh[1] < _HARDWARE_MIN_WH[1]
+    return next(filter(_works, ["x264enc"] if is_small else _ENCODERS), None)
 
 
 @lru_cache(maxsize=None)
@@ -83,7 +85,7 @@ def _takes_i420(video: Format, element: str) -> bool:
 def describe_pipeline(suffix: str, video: Format, element: str) -> str:
     width, height = video.size_wh
     rate = Fraction(video.fps).limit_denominator(1001)
-    bits = int(min(40e6, max(500e3, _BITS_PER_PIXEL * width * height * video.fps)))
+    bits = int(min(25e6, max(500e3, _BITS_PER_PIXEL * width * height * video.fps)))
     muxer = _MUXERS[suffix.lower()]
     if video.crash_safe and muxer != "matroskamux":
         muxer += " fragment-duration=1000"
@@ -93,7 +95,9 @@ def describe_pipeline(suffix: str, video: Format, element: str) -> str:
         [
             "appsrc name=source format=time",
             caps.format(pixels, width, height, rate.numerator, rate.denominator),
-            _ENCODERS[element].format(bits=bits, kilobits=bits // 1000, group=max(1, round(video.fps))),
+            _ENCODERS[element].format(
+                bits=bits, peak_kilobits=4 * bits // 1000, group=max(1, round(video.fps))
+            ),
             "h264parse",
             muxer,
             "filesink name=file buffer-mode=unbuffered",

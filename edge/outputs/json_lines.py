@@ -14,7 +14,7 @@ from edge.stopping import Stop
 
 log = logging.getLogger("yolov7sd")
 
-_STANDARD_OUTPUT = 1
+_STANDARD_OUTPUT, _STANDARD_ERROR = 1, 2
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -26,7 +26,11 @@ class JsonLines(Output):
     def __init__(self, path: Optional[Path]) -> None:
         self.name = str(path) if path else "standard output"
         self._path = path
-        self._descriptor = None if path else _STANDARD_OUTPUT
+        self._descriptor: Optional[int] = None
+        if path is None:
+            # NVIDIA's camera and codec plugins print to standard output. Keep it, and send them elsewhere.
+            self._descriptor = os.dup(_STANDARD_OUTPUT)
+            os.dup2(_STANDARD_ERROR, _STANDARD_OUTPUT)
         self._is_file = False
 
     def open(self, stats: RunStats, stop: Stop) -> None:
@@ -47,7 +51,7 @@ class JsonLines(Output):
         self._write((_encode(result.to_record()) + "\n").encode("utf-8", "replace"))
 
     def close(self) -> None:
-        if self._path and self._descriptor is not None:
+        if self._descriptor is not None:
             os.close(self._descriptor)
 
     def _write(self, line: bytes) -> None:

@@ -23,6 +23,7 @@ DEFAULT_PORT = 8080
 SPARE_THREADS = 4  # which no viewer can hold
 BUFFER_BYTES = 128 * 1024  # about a frame: what a slow viewer can fall behind by, twice over
 STUCK_VIEWER_SECONDS = 20
+_TCP_USER_TIMEOUT = 18  # some builds of Python lack the name
 
 
 def is_loopback(host: str) -> bool:
@@ -105,7 +106,7 @@ class Web(Output):
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             # Connections inherit these two. The second has the kernel drop a viewer that stops reading.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * STUCK_VIEWER_SECONDS)
+            listener.setsockopt(socket.IPPROTO_TCP, _TCP_USER_TIMEOUT, 1000 * STUCK_VIEWER_SECONDS)
             listener.bind((host, self.port))
         except OSError as error:
             listener.close()

@@ -65,7 +65,7 @@ def test_a_slow_detector_always_gets_the_newest_frame_and_the_rest_are_counted(c
 
     def five_frames_long(_):
         began = fake.frames
-        wait_until(lambda: fake.frames >= began + 5, "five more frames")
+        wait_until(lambda: fake.frames >= began + 5 or not fake.open_now, "five more frames")
         made_by_then.append(fake.frames)
 
     results, stats = run([ONE], FakeDetector(five_frames_long), max_frames=6)

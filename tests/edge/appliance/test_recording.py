@@ -38,7 +38,7 @@ def record(path, source, times, *settings, **looks):
     recording.close()
 
 
-@pytest.mark.parametrize("suffix, width", zip(encoders.SUFFIXES, [160, 161, 161, 160]))
+@pytest.mark.parametrize("suffix, width", list(zip(encoders.SUFFIXES, [160, 161, 161, 160])))
 def test_a_file_keeps_its_frames_rate_colours_and_boxes(tmp_path, library, suffix, width):
     path = tmp_path / ("50% a ! b: 猫" + suffix)
     record(path, FILE, np.arange(15) / 10, size_wh=(width, 121))

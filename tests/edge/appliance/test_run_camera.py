@@ -147,6 +147,13 @@ def test_a_closed_pipe_ends_the_program_quietly(start):
     assert (app.wait(), app.log) == (0, "")
 
 
+def test_what_a_library_prints_stays_out_of_the_json(start):
+    noisy = "; import tests.support.appliance as a; a._FakeCapture.open = lambda _: os.write(1, b'ARGUS\\n')"
+    app = start("--source", 0, "--output", "-", "--max-frames", 2, prelude=fake_camera_prelude() + noisy)
+    assert app.wait() == 0
+    assert len(app.records) == 2 and "ARGUS" in app.log
+
+
 def test_a_terminal_gets_a_status_line(model, tmp_path):
     terminal, device = pty.openpty()
     code = fake_camera_prelude() + "; import yolov7sd; yolov7sd.main()"
