@@ -7,8 +7,8 @@ import os
 import sys
 import traceback
 
-if not __package__:  # run as a script, which puts edge/ on the path where the checkout should be
-    sys.path[0] = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
+if not __package__:  # run as a script, from a checkout that is not on the path
+    sys.path.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
 
 from edge.addresses import RedactingFilter, redact
 from edge.command import run_command
@@ -38,6 +38,9 @@ def run(args: argparse.Namespace) -> int:
             status = 0
         except (UserError, OSError) as error:
             log.error("error: %s", error)
+            status = FAILED
+        except UnicodeEncodeError as error:  # Python 3.6, as a service starts it
+            log.error("error: a name is not ASCII (%s): set LANG=C.UTF-8", error)
             status = FAILED
         except Exception:
             log.error("%s", redact(traceback.format_exc().rstrip()))

@@ -72,6 +72,7 @@ class Web(Output):
             cleanup_interval=STUCK_VIEWER_SECONDS // 4,
             max_request_body_size=1024,
             max_request_header_size=16 * 1024,
+            clear_untrusted_proxy_headers=True,
             ident="yolov7sd",
         )
         self._thread = stop.spawn(self.name, self._serve)

@@ -13,6 +13,7 @@ class Capture:
         self.label = label  # says what was tried
         self.fps: Optional[float] = None  # the nominal rate, known by the first picture
         self.duration: Optional[float] = None  # the seconds that a file claims to hold
+        self.skipped_damage = False  # it passed over frames that it could not decode
         self.does_flip = False  # it applies the source's flip itself
         self.reached = threading.Event()  # the far end answers, so a first picture is worth waiting for
         self.cancelled = threading.Event()  # set by another thread, to make `read` return soon

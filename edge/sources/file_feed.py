@@ -65,7 +65,7 @@ class FileFeed:
                     first = capture.read()
                     if first is None and self._inbox.open:
                         raise UserError("it holds no pictures")
-                except (UserError, OSError) as error:
+                except (UserError, OSError, UnicodeError) as error:
                     attempts.append("tried {}: {}".format(capture.label, error))
                     continue
                 if first is not None:
@@ -87,6 +87,9 @@ class FileFeed:
                     self._deliver(picture, name, number, seconds, rate.resulting_fps(capture.fps))
         except UserError as error:
             self._report("{} is damaged at {:.1f} s: {}".format(name, seconds, error))
+            return
+        if capture.skipped_damage:
+            self._report("{} is damaged: some frames could not be decoded".format(name))
             return
         # The claim is inexact where sound outlasts the picture, so only a clear shortfall counts.
         end = seconds + 1 / (capture.fps or 30)

@@ -68,9 +68,10 @@ class OpenCvCapture(Capture):
         self.duration = frames / fps if self.fps and frames > 0 else None
 
     def read(self) -> Optional[Tuple[Picture, float]]:
-        for _ in range(_READ_ATTEMPTS if self._source.kind == FILES else 1):
+        for attempt in range(_READ_ATTEMPTS if self._source.kind == FILES else 1):
             found, bgr = self._video.read()
             if found:
+                self.skipped_damage |= attempt > 0
                 return Picture(BGR, (bgr,)), self._next_time()
         return None
 

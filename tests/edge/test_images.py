@@ -61,6 +61,7 @@ def test_a_truncated_file_is_an_error_not_a_grey_picture(tmp_path, kind, kept):
         read_image(tmp_path / "cut.jpg")
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 @pytest.mark.parametrize("side", [8193, 11000, 60000])
 def test_an_oversized_picture_is_refused_from_its_header(tmp_path, side):
     def chunk(body):

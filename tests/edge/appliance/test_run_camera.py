@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+import cv2
 import numpy as np
 import pytest
 
@@ -72,6 +73,19 @@ def test_a_truncated_video_gives_what_it_holds_and_says_so(start, tmp_path):
     app = start("--source", clip, "--output", "-")
     assert app.wait() == 3
     assert 20 < len(app.records) < 40 and "is cut short" in app.log
+
+
+def test_damage_inside_a_video_is_passed_over_and_reported(start, clip):
+    content = bytearray(clip.read_bytes())
+    frame = content.index(b"\xff\xd8", len(content) // 2)
+    end = content.index(b"\xff\xd9", frame)
+    content[frame:end] = bytes(end - frame)
+    clip.write_bytes(content)
+    app = start("--source", clip, "--output", "-")
+    status = app.wait()
+    assert len(app.records) == 11
+    if not cv2.__version__.startswith("4.1."):  # which passes over it without a sign
+        assert status == 3 and "some frames could not be decoded" in app.log
 
 
 def test_classes_and_their_confidences_come_from_yaml(start, tmp_path):

@@ -37,7 +37,7 @@ def test_a_stream_survives_a_late_start_a_kill_a_freeze_and_new_sizes(start, rts
             app.wait_for_record(width=192, height=112)
         else:  # current OpenCV scales to the size at which it connected
             later = app.wait_for_record()["frame"] + 10
-            wait_until(lambda: app.wait_for_record()["frame"] > later, "frames of the new size")
+            wait_until(lambda: app.records[-1]["frame"] > later, "frames of the new size")
 
         losses = app.log.count("lost rtsp://")
         server.freeze()
