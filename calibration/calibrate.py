@@ -30,8 +30,10 @@ log = logging.getLogger("yolov7sd")
 # Methods are compared on as many held-out pictures as this much work allows for each.
 _TRIAL_MULTIPLY_ADDS = 3 * 10**11
 _FEWEST_TRIAL_PICTURES, _MOST_TRIAL_PICTURES = 32, 500
-# An estimate deserves some room: layers are spared, while any can be, down to this share of the limit.
-_AIM_WITHOUT_LABELS = 0.75
+# AP on a few hundred new pictures scatters by half a point around the estimate. So without labels, layers
+# are kept in float, as far as that helps, until the estimate is down to this share of the limit.
+_AIM_WITHOUT_LABELS = 0.25
+_WORTHWHILE_GAIN = 0.05  # of the limit; less does not pay for more float layers
 
 
 class Report(NamedTuple):
@@ -151,17 +153,18 @@ def _spare_layers(
         return result.loss <= settings.max_loss * (_AIM_WITHOUT_LABELS if result.int8_ap50 is None else 1)
 
     if not suffices([]):
-        log.info("looking for the most sensitive layers")
+        log.info("looking for the most sensitive layers, to lose less")
         ranked, count = ranking(), 0
         while count < len(ranked):
             count = max(1, 2 * count)
             if suffices(ranked[:count]):
                 break
-    layers, best = min(attempts.items(), key=lambda attempt: attempt[1].loss)
-    if best.loss > settings.max_loss:
+    least = min(result.loss for result in attempts.values())
+    if least > settings.max_loss:
         raise UserError(
-            f"INT8 loses {best.loss:.2f} points of AP50 at best with {settings.min_int8:g}% of "
+            f"INT8 loses {least:.2f} points of AP50 at best with {settings.min_int8:g}% of "
             f"multiply-adds in INT8, and the limit is {settings.max_loss:g}. Nothing was written. "
             "Give more pictures, lower --min-int8, raise --max-loss, or use FP16"
         )
-    return layers, best
+    good_enough = min(least + _WORTHWHILE_GAIN * settings.max_loss, settings.max_loss)
+    return next(attempt for attempt in attempts.items() if attempt[1].loss <= good_enough)
