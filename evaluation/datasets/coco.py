@@ -2,14 +2,27 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from operator import eq
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from edge.errors import UserError
+from edge.images import read_image
 from evaluation.datasets.samples import CROWD, ORDINARY, Findings, Label, Sample, make_sample, read_text
+
+Index = dict[tuple[str, ...], list[Path]]
+_TAIL_LENGTHS = (3, 2, 1)  # as in MOT17-02/img1/000001.jpg
+
+
+def index_images(images: Iterable[Path]) -> Index:
+    """Pictures by the ends of their paths, because the frames of many videos can share one name."""
+    index: Index = {}
+    for image in images:
+        for tail in {image.parts[-length:] for length in _TAIL_LENGTHS}:
+            index.setdefault(tail, []).append(image)
+    return index
 
 
 def read_document(path: Path) -> dict[str, Any] | None:
@@ -25,37 +38,36 @@ def read_document(path: Path) -> dict[str, Any] | None:
 def read_samples(
     path: Path,
     document: dict[str, Any],
-    images: Sequence[Path],
+    images: Index,
     class_ids: dict[str, int],
     findings: Findings,
-) -> list[Sample]:
-    """`images` is every picture in the dataset. Names that `class_ids` lacks are added to it."""
-    by_name = defaultdict(list)
-    for image in images:
-        by_name[image.name].append(image)
+) -> tuple[list[Sample], list[str]]:
+    """The samples, and the file names that `images` lacks. Names that `class_ids` lacks are added to it."""
     try:
         categories = _categories(document, class_ids)
         annotations = defaultdict(list)
         for annotation in document["annotations"]:
             annotations[annotation["image_id"]].append(annotation)
-        samples = []
+        samples, missing = [], []
         for entry in document["images"]:
-            size_wh = float(entry["width"]), float(entry["height"])
-            labels = [
-                _label(annotation, size_wh, categories, path, findings)
-                for annotation in annotations.pop(entry["id"], [])
-            ]
+            own = annotations.pop(entry["id"], [])
             written = PureWindowsPath(entry["file_name"])  # takes either kind of slash
-            if by_name[written.name]:
-                samples.append(make_sample(_closest(by_name[written.name], written, path), labels, size_wh))
-            else:
-                findings.problems.append(f"{path}: the picture {entry['file_name']} is not in the dataset")
-    except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+            namesakes = next(filter(None, (images.get(written.parts[-n:]) for n in _TAIL_LENGTHS)), None)
+            if not namesakes:
+                missing.append(entry["file_name"])
+                continue
+            image = _closest(namesakes, written, path)
+            size_wh = float(entry.get("width") or 0), float(entry.get("height") or 0)
+            if own and not all(size_wh):  # some tools leave the size out
+                size_wh = read_image(image).shape[1::-1]
+            labels = [_label(annotation, size_wh, categories, path, findings) for annotation in own]
+            samples.append(make_sample(image, labels, size_wh))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{path}: a COCO field is missing or malformed: {error!r}") from error
     findings.problems += [
         f"{path}: annotations refer to the unlisted image id {key!r}" for key in annotations
     ]
-    return samples
+    return samples, missing
 
 
 def _categories(document: dict[str, Any], class_ids: dict[str, int]) -> dict[Any, int]:

@@ -1,17 +1,20 @@
 """Which pictures a dataset has, and which split each belongs to."""
 
 import os
+import posixpath
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 from edge.errors import UserError
-from edge.images import list_images
+from edge.images import IMAGE_SUFFIXES, list_images
 from evaluation.datasets.samples import read_lines, read_text
 
 TRAIN, VAL, TEST, UNSPLIT = "train", "val", "test", "unsplit"
@@ -19,7 +22,11 @@ YAML_SUFFIXES = (".yaml", ".yml")
 VAL_SHARE = 0.2  # when no split is given
 
 _SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
+_NOTHING = ("", "null", "~", [])
 _NAME_FILES = ("classes.txt", "*.names", "_darknet.labels")
+_MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")  # VOC's, which reuse the pictures' names
+
+Content = TypeVar("Content")
 
 
 @dataclass
@@ -40,6 +47,11 @@ def falls_in_val(image: Path) -> bool:
     return zlib.crc32(os.fsencode(image.stem)) % 100 < VAL_SHARE * 100
 
 
+def without_spare_test(splits: dict[str, Content]) -> dict[str, Content]:
+    """A test split only ever stands in for val. Otherwise it may be absent or faulty, and is not read."""
+    return {split: content for split, content in splits.items() if split != TEST or VAL not in splits}
+
+
 def find_layout(location: Path) -> Layout:
     if location.is_file():
         if location.suffix.lower() not in YAML_SUFFIXES:
@@ -53,7 +65,7 @@ def find_layout(location: Path) -> Layout:
     images = list_images(location)
     if not images:
         raise UserError(f"there are no pictures in {location}")
-    return Layout(location, _listed_splits(location, images) or _folder_splits(location, images), None)
+    return Layout(location, without_spare_test(_found_splits(location, images)), None)
 
 
 def find_class_names(root: Path, label_folders: Iterable[Path]) -> list[str] | None:
@@ -63,34 +75,72 @@ def find_class_names(root: Path, label_folders: Iterable[Path]) -> list[str] | N
         for path in (path for pattern in _NAME_FILES for path in folder.glob(pattern)):
             if folder.is_relative_to(root) and not path.name.startswith("."):
                 found[tuple(read_class_names(path))] = path
-    if len(found) > 1:
+    # labelImg appends to its list, so a folder that was labelled earlier has the start of a later one's.
+    longest = max(found, key=len, default=())
+    if any(names != longest[: len(names)] for names in found):
         raise UserError(f"{' and '.join(sorted(map(str, found.values())))} list different classes")
-    return next(map(list, found), None)
+    return list(longest) or None
 
 
-def _folder_splits(root: Path, images: list[Path]) -> dict[str, list[Path]]:
-    splits: dict[str, list[Path]] = {}
-    depth = len(root.parts)
+def _found_splits(root: Path, images: list[Path]) -> dict[str, list[Path]]:
+    """From `train.txt` and `val.txt` at the top, from VOC's ImageSets, or from the folders' names."""
+
+    @cache
+    def place(folder: str) -> tuple[Path | None, str] | None:
+        """The VOC set, such as VOCdevkit/VOC2007, and the split that a folder is in. None for masks."""
+        parts = Path(folder).parts[len(root.parts) :]
+        if any(part.startswith(_MASK_FOLDERS) for part in parts):
+            return None
+        above = (root.joinpath(*parts[:depth]) for depth in range(len(parts), -1, -1))
+        return next((path for path in above if voc_lists(path)), None), split_named_in(parts)
+
+    @cache
+    def voc_lists(folder: Path) -> dict[str, Path]:
+        return _split_lists(folder / "ImageSets" / "Main")
+
+    splits: dict[str, list[Path]] = defaultdict(list)
+    voc_sets: dict[Path, list[Path]] = defaultdict(list)
     for image in images:
-        splits.setdefault(split_named_in(image.parts[depth:-1]), []).append(image)
-    return splits
-
-
-def _listed_splits(root: Path, images: list[Path]) -> dict[str, list[Path]]:
-    """VOC's ImageSets, or `train.txt` and `val.txt` at the top."""
-    voc_sets = root / "ImageSets" / "Main"
-    lists = {
-        split: path
-        for word, split in {"trainval": TRAIN, **_SPLIT_WORDS}.items()
-        if (path := (voc_sets if voc_sets.is_dir() else root) / f"{word}.txt").is_file()
-    }
-    if not voc_sets.is_dir():
+        if found := place(os.path.dirname(image)):
+            voc_set, split = found
+            (voc_sets[voc_set] if voc_set else splits[split]).append(image)
+    if not voc_sets and (lists := _split_lists(root)):
         return {split: _listed_images(path, [root]) for split, path in lists.items()}
-    by_stem = {image.stem: image for image in images if not image.parent.name.startswith("Segmentation")}
-    try:
-        return {split: [by_stem[stem] for stem in read_lines(path)] for split, path in lists.items()}
-    except KeyError as error:
-        raise UserError(f"{voc_sets} lists {error}, but there is no such picture") from None
+    for voc_set, pictures in voc_sets.items():
+        for split, listed in _voc_splits(voc_lists(voc_set), pictures).items():
+            splits[split] += listed
+    return dict(splits)
+
+
+def _split_lists(folder: Path) -> dict[str, Path]:
+    names = os.listdir(folder) if folder.is_dir() else []
+    lists = {name.lower(): folder / name for name in names if name.lower().endswith(".txt")}
+    # Beside test.jpg, test.txt holds its labels.
+    for stem, suffix in map(os.path.splitext, map(str.lower, names)):
+        if suffix in IMAGE_SUFFIXES:
+            lists.pop(f"{stem}.txt", None)
+    words = {"trainval": TRAIN, **_SPLIT_WORDS}
+    return without_spare_test(
+        {
+            split: path
+            for word, split in words.items()
+            if (path := lists.get(f"{word}.txt")) and read_lines(path)
+        }
+    )
+
+
+def _voc_splits(lists: dict[str, Path], images: list[Path]) -> dict[str, list[Path]]:
+    by_name = {image.stem: image for image in images}
+    by_name |= {
+        os.path.splitext(image.as_posix().rpartition("/JPEGImages/")[2])[0]: image for image in images
+    }
+    splits = {}
+    for split, path in lists.items():
+        try:
+            splits[split] = [by_name[name] for name in read_lines(path)]
+        except KeyError as error:
+            raise UserError(f"{path} lists {error}, but there is no such picture") from None
+    return splits
 
 
 def read_class_names(path: Path) -> list[str]:
@@ -109,27 +159,26 @@ def _read_yaml(path: Path) -> dict[str, Any]:
         fields = yaml.load(read_text(path), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
-    return fields if isinstance(fields, dict) else {}
+    # CVAT names the keys after its subsets, as in `Train:`.
+    return {key.lower(): value for key, value in fields.items()} if isinstance(fields, dict) else {}
 
 
 def _from_yaml(path: Path) -> Layout:
     fields = _read_yaml(path)
-    if not any(fields.get(word) for word in _SPLIT_WORDS):
+    words = {split: word for word, split in _SPLIT_WORDS.items() if fields.get(word, "") not in _NOTHING}
+    if not words:
         raise UserError(f"{path} needs `train:` or `val:`, naming a folder of pictures or a list of them")
     bases = [path.parent]
     if fields.get("path"):
         bases.insert(0, _resolve(str(fields["path"]), bases) or path.parent)
-    splits = {}
-    for word, split in _SPLIT_WORDS.items():
-        entries = fields.get(word, "")
-        # Exports name a test set whether or not they have one, and it only ever stands in for val.
-        if entries in ("", "null", "~") or (split == TEST and VAL in splits):
-            continue
-        splits[split] = [
+    splits = {
+        split: [
             file
-            for entry in (entries if isinstance(entries, list) else [entries])
+            for entry in (fields[word] if isinstance(fields[word], list) else [fields[word]])
             for file in _entry_files(str(entry), bases, f"{path}: `{word}`")
         ]
+        for split, word in without_spare_test(words).items()
+    }
     return Layout(bases[0], splits, _yaml_names(fields, path))
 
 
@@ -147,11 +196,16 @@ def _entry_files(entry: str, bases: list[Path], where: str) -> list[Path]:
 
 def _listed_images(path: Path, bases: list[Path]) -> list[Path]:
     images = []
+    folders: dict[str, Path] = {}  # searching once for each folder, not each line, keeps long lists quick
     for number, line in enumerate(read_text(path).splitlines(), start=1):
-        if line.strip():
-            image = _resolve(line.strip(), [path.parent, *bases])
-            if image is None:
-                raise UserError(f"{path}:{number}: there is no picture {line.strip()[:200]}")
+        if written := line.strip():
+            folder, name = posixpath.split(written.replace("\\", "/"))
+            image = folders[folder] / name if folder in folders else None
+            if image is None or not os.path.exists(image):
+                image = _resolve(written, [path.parent, *bases])
+                if image is None:
+                    raise UserError(f"{path}:{number}: there is no picture {written[:200]}")
+                folders[folder] = image.parent
             images.append(image)
     return images
 
@@ -161,15 +215,16 @@ def _resolve(written: str, bases: list[Path]) -> Path | None:
 
     Roboflow's `../train/images` means `train/images`, and upstream's paths start at its own checkout.
     """
-    path = Path(written.replace("\\", "/")).expanduser()
-    inside = Path(*[part for part in path.parts if part != ".."])
+    path = Path(os.path.expanduser(written.replace("\\", "/")))
+    inside = Path(*[part for part in path.parts if part != ".."] or path.parts)
     attempts = [base / form for form in (inside, path) for base in bases] + [path]
-    # Keep a folder in front of a file's name, or a missing val/1.jpg could find another split's.
     tails = [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
-    attempts += [
-        base / tail for tail in tails for base in bases if len(tail.parts) > 1 or tail.suffix == ".txt"
-    ]
-    return next((Path(os.path.abspath(attempt)) for attempt in attempts if attempt.exists()), None)
+    # Keep a folder in front of a picture's name, or a missing val/1.jpg could find another split's.
+    if path.suffix not in (".txt", ".json") and (path.suffix or split_named_in([path.name]) == UNSPLIT):
+        tails = tails[:-1]
+    attempts += [base / tail for tail in tails for base in bases]
+    # Unlike Path.exists, this passes over a folder that is closed to us, such as another machine's /root.
+    return next((Path(os.path.abspath(attempt)) for attempt in attempts if os.path.exists(attempt)), None)
 
 
 def _yaml_names(fields: dict[str, Any], path: Path) -> list[str] | None:

@@ -21,6 +21,7 @@ from evaluation.datasets.layout import (
     find_class_names,
     find_layout,
     split_named_in,
+    without_spare_test,
 )
 from evaluation.datasets.samples import Dataset, Findings, Sample, make_sample
 
@@ -55,6 +56,10 @@ def load_dataset(location: str | Path) -> Dataset:
 def _train_and_val(splits: Splits, findings: Findings) -> tuple[list[Sample], list[Sample]]:
     train = splits.get(TRAIN) or splits.get(UNSPLIT, [])
     val = splits.get(VAL) or splits.get(TEST, [])
+    if train and not splits.get(VAL) and not any(len(sample.boxes) for sample in val):
+        val = []  # a competition's test pictures come without labels
+    if splits.get(TRAIN) and splits.get(UNSPLIT):
+        findings.mended["pictures in neither train nor val, left out"] = len(splits[UNSPLIT])
     held_out = {sample.path for sample in val}
     if train and (not val or held_out == {sample.path for sample in train}):
         val = [sample for sample in train if falls_in_val(sample.path)] or train[-1:]
@@ -68,33 +73,38 @@ def _train_and_val(splits: Splits, findings: Findings) -> tuple[list[Sample], li
 def _read_label_files(layout: Layout, findings: Findings) -> tuple[list[str], Splits] | None:
     """YOLO text or VOC XML, one file for each picture. A picture with no file is a background."""
     images = [image for files in layout.splits.values() for image in files]
-    label_files = _match_label_files(images, ".txt")
-    names = layout.class_names or find_class_names(
-        layout.root, {Path(folder) for folder in {os.path.dirname(file) for file in label_files.values()}}
-    )
-    is_yolo = bool(label_files and names)
-    if not is_yolo:
+    text_files = _match_label_files(images, ".txt")
+    text_folders = {os.path.dirname(file) for file in text_files.values()}
+    names = layout.class_names or find_class_names(layout.root, map(Path, text_folders))
+    if text_files and names:
+        # labelImg leaves both kinds in one folder when its format is switched part of the way through.
+        xml_files = _match_label_files((image for image in images if image not in text_files), ".xml")
+        xml_files = {
+            image: file for image, file in xml_files.items() if os.path.dirname(file) in text_folders
+        }
+    else:
         xml_files = _match_label_files(images, ".xml")
-        if label_files and not xml_files:
+        if text_files and not xml_files:
             raise UserError(
                 f"{layout.root} has YOLO labels but no class names: add a classes.txt or data.yaml"
             )
-        label_files = xml_files
-    if not label_files:
+        text_files = {}
+    if not text_files and not xml_files:
         return None
     class_ids = {name: index for index, name in enumerate(names or [])}
+    class_count = len(class_ids)
 
     def read(image: Path) -> Sample:
-        if image not in label_files:
-            findings.mended["pictures with no label file, taken as backgrounds"] += 1
-            return make_sample(image, [])
-        if is_yolo:
-            return yolo.read_sample(image, label_files[image], len(class_ids), findings)
-        return voc.read_sample(image, label_files[image], class_ids, findings)
+        if image in text_files:
+            return yolo.read_sample(image, text_files[image], class_count, findings)
+        if image in xml_files:
+            return voc.read_sample(image, xml_files[image], class_ids, findings)
+        findings.mended["pictures with no label file, taken as backgrounds"] += 1
+        return make_sample(image, [])
 
     for split in (TRAIN, VAL):
         files = layout.splits.get(split)
-        if files and label_files.keys().isdisjoint(files):
+        if files and not any(image in text_files or image in xml_files for image in files):
             findings.problems.append(f"no labels found for any {split} picture, such as {files[0]}")
     splits = {split: [read(image) for image in files] for split, files in layout.splits.items()}
     return _in_class_order(splits, list(class_ids), names or sorted(class_ids))
@@ -102,16 +112,23 @@ def _read_label_files(layout: Layout, findings: Findings) -> tuple[list[str], Sp
 
 def _match_label_files(images: Iterable[Path], suffix: str) -> dict[Path, Path]:
     @cache
-    def label_files_for(image_folder: str) -> dict[str, Path]:
-        found: dict[str, Path] = {}
-        for folder in filter(Path.is_dir, _label_folders(Path(image_folder))):
-            for name in os.listdir(folder):
-                if name.lower().endswith(suffix):
-                    found.setdefault(name[: -len(suffix)], folder / name)
-        return found
+    def names_in(folder: Path) -> dict[str, str]:
+        names = os.listdir(folder) if folder.is_dir() else []
+        return {name[: -len(suffix)]: name for name in names if name.lower().endswith(suffix)}
 
-    matches = ((image, label_files_for(os.path.dirname(image)).get(image.stem)) for image in images)
-    return {image: label_file for image, label_file in matches if label_file}
+    @cache
+    def places_for(image_folder: str) -> list[tuple[Path, dict[str, str]]]:
+        return [
+            (folder, names_in(folder)) for folder in _label_folders(Path(image_folder)) if names_in(folder)
+        ]
+
+    matches = {}
+    for image in images:
+        for folder, names in places_for(os.path.dirname(image)):
+            if name := names.get(image.stem):
+                matches[image] = folder / name
+                break
+    return matches
 
 
 def _label_folders(image_folder: Path) -> list[Path]:
@@ -125,27 +142,38 @@ def _label_folders(image_folder: Path) -> list[Path]:
 
 
 def _read_coco(layout: Layout, findings: Findings) -> tuple[list[str], Splits] | None:
-    files = [
-        (split, file)
+    named = {
+        split: [file for file in files if file.suffix.lower() == ".json"]
         for split, files in layout.splits.items()
-        for file in files
-        if file.suffix.lower() == ".json"
-    ]
-    if not files:
-        found = sorted(file for pattern in ("*", "*/*") for file in layout.root.glob(f"{pattern}.json"))
-        # COCO itself ships keypoints and captions beside its instances.
-        found = [file for file in found if file.name.startswith("instances")] or found
-        visible = [file for file in found if not file.name.startswith(".")]
-        files = [(split_named_in(file.relative_to(layout.root).parts), file) for file in visible]
-    images = list_images(layout.root) if files else []
+    }
+    files = named if any(named.values()) else _find_json_files(layout.root)
+    images = coco.index_images(list_images(layout.root) if files else [])
     class_ids: dict[str, int] = {}
     splits: Splits = {}
-    for split, file in files:
+    absent = []
+    for split, file in ((split, file) for split, paths in files.items() for file in paths):
         if document := coco.read_document(file):
-            splits.setdefault(split, []).extend(
-                coco.read_samples(file, document, images, class_ids, findings)
-            )
+            samples, missing = coco.read_samples(file, document, images, class_ids, findings)
+            # COCO's archive of labels has every split's, whichever pictures were downloaded.
+            if missing and not samples and files is not named:
+                absent.append(file)
+                continue
+            findings.problems += [f"{file}: the picture {name} is not in the dataset" for name in missing]
+            splits.setdefault(split, []).extend(samples)
+    for file in absent:
+        if not splits:
+            raise UserError(f"none of the pictures that {file} lists is in {layout.root}")
+        log.info("skipped %s: none of its pictures is in the dataset", file)
     return _in_class_order(splits, list(class_ids), layout.class_names or list(class_ids)) if splits else None
+
+
+def _find_json_files(root: Path) -> dict[str, list[Path]]:
+    found = sorted(file for pattern in ("[!.]*", "[!.]*/[!.]*") for file in root.glob(f"{pattern}.json"))
+    files: dict[str, list[Path]] = {}
+    # COCO itself ships keypoints and captions beside its instances.
+    for file in [file for file in found if file.name.startswith("instances")] or found:
+        files.setdefault(split_named_in(file.relative_to(root).parts), []).append(file)
+    return without_spare_test(files)
 
 
 def _in_class_order(splits: Splits, met: list[str], wanted: list[str]) -> tuple[list[str], Splits]:

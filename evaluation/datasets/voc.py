@@ -1,5 +1,6 @@
 """Pascal VOC XML labels: named classes, and corners in pixels."""
 
+from codecs import BOM_UTF8
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,13 +12,14 @@ from evaluation.datasets.samples import DIFFICULT, ORDINARY, Findings, Label, Sa
 def read_sample(image: Path, label_file: Path, class_ids: dict[str, int], findings: Findings) -> Sample:
     """Names that `class_ids` lacks are added to it."""
     try:
-        root = ElementTree.parse(label_file).getroot()
+        # XML allows no blank line before its declaration.
+        root = ElementTree.fromstring(label_file.read_bytes().removeprefix(BOM_UTF8).lstrip())
         if root.tag != "annotation":
             raise ValueError(f"expected Pascal VOC's <annotation>, but found <{root.tag}>")
         width, height = (float(root.findtext(f"size/{side}") or 0) for side in ("width", "height"))
         if width <= 0 or height <= 0:  # labelImg writes zeros for some pictures
             height, width = read_image(image).shape[:2]
-    except (ElementTree.ParseError, ValueError, UserError) as error:
+    except (ElementTree.ParseError, LookupError, ValueError, UserError) as error:
         findings.problems.append(f"{label_file}: {error}")
         return make_sample(image, [])
     labels = []

@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -151,6 +152,73 @@ def coco_named_in_yaml(root):
     return write(root / "data.yaml", "train: a.json\nval: b.json\n")
 
 
+def path_is_the_folder_above(root):
+    write_yolo(root)
+    fields = "path: ..\ntrain: images/train\nval: images/val\nnames: [red, green]"
+    return write(root / "configs/data.yaml", fields)
+
+
+def written_on_colab(root):
+    fill(root, "{split}/images/{n}.png", "{split}/labels/{n}.txt", val="valid")
+    return write(
+        root / "data.yaml", "train: /content/set/train\nval: /content/set/valid\nnames: [red, green]"
+    )
+
+
+def cvat_lists(root):
+    fill(root, "obj_data/{n}.png", "obj_data/{n}.txt")
+    for split, name in (("train", "train"), ("val", "Validation")):
+        write(root / f"{name}.txt", "".join(f"data/obj_data/{n}.png\n" for n in SPLITS[split]))
+    write(root / "obj.names", "red\ngreen")
+    return root
+
+
+def cvat_yaml(root):
+    fields = "Train: train.txt\nValidation: Validation.txt\npath: .\nnames: {0: red, 1: green}"
+    return write(cvat_lists(root) / "data.yaml", fields)
+
+
+def cvat_voc(root):
+    fill(root, "JPEGImages/clip/{n}.png", "Annotations/clip/{n}.xml", voc_text)
+    for split, name in (("train", "Train"), ("val", "Validation")):
+        write(root / f"ImageSets/Main/{name}.txt", "".join(f"clip/{n}\n" for n in SPLITS[split]))
+    return root
+
+
+def label_img_with_a_growing_list_and_both_formats(root):
+    fill(root, "{split}/{n}.png", "{split}/{n}.txt")
+    write(root / "train/classes.txt", "red\ngreen")
+    write(root / "val/classes.txt", "red")
+    (root / "val/5.txt").unlink()
+    write(root / "val/5.xml", voc_text(shapes(5)[1]))
+    return root
+
+
+def above_voc_devkit_with_masks(root):
+    year = voc_devkit(root / "VOCdevkit/VOC2007")
+    fill(year, "SegmentationClass/{n}.png")
+    write(year / "ImageSets/Main/test.txt", "not-downloaded")
+    return root
+
+
+def voc_after_a_blank_line(root):
+    start = '\ufeff\r\n<?xml version="1.0"?>'
+    fill(root, "{split}/{n}.png", "{split}/{n}.xml", lambda objects: start + voc_text(objects))
+    return root
+
+
+def coco_of_frames_without_sizes(root):
+    fill(root, "images/{split}/img1/{n}.png")
+    for split in SPLITS:
+        document = json.loads(coco_split(split, split + "/img1/{}.png"))
+        for entry in document["images"]:
+            entry["width"] = entry["height"] = None
+            write(root / "images/other/img1" / Path(entry["file_name"]).name, "a namesake")
+        write(root / f"{split}.json", json.dumps(document))
+    write(root / ".vscode/settings.json", "// not JSON")
+    return root
+
+
 @pytest.mark.parametrize(
     "layout",
     [
@@ -167,12 +235,54 @@ def coco_named_in_yaml(root):
         coco_2017,
         roboflow_coco,
         coco_named_in_yaml,
+        path_is_the_folder_above,
+        written_on_colab,
+        cvat_lists,
+        cvat_yaml,
+        cvat_voc,
+        label_img_with_a_growing_list_and_both_formats,
+        above_voc_devkit_with_masks,
+        voc_after_a_blank_line,
+        coco_of_frames_without_sizes,
     ],
 )
 def test_every_layout_gives_the_same_labels(tmp_path, layout):
     dataset = load_dataset(layout(tmp_path / "train" / "my set"))
     assert sorted(dataset.class_names) == sorted(NAMES)
     assert_standard(dataset)
+
+
+def test_coco_needs_only_the_pictures_that_were_downloaded(tmp_path):
+    shutil.rmtree(coco_2017(tmp_path) / "train2017")
+    assert [len(sample.boxes) for sample in load_dataset(tmp_path).val] == [1, 1]
+    (tmp_path / "val2017/4.png").unlink()
+    with pytest.raises(UserError, match=r"4\.png is not in the dataset"):
+        load_dataset(tmp_path)
+
+
+def test_unlabelled_test_pictures_do_not_stand_in_for_val(tmp_path):
+    fill(tmp_path, "{split}/{n}.png", "{split}/{n}.xml", voc_text, val="test")
+    for label in tmp_path.glob("test/*.xml"):
+        label.unlink()
+    dataset = load_dataset(tmp_path)
+    assert dataset.val
+    assert [sample.path.parent.name for sample in dataset.train + dataset.val] == ["train"] * 4
+
+
+def test_a_picture_called_test_is_not_a_split(tmp_path):
+    for name in ("a", "test"):
+        write(tmp_path / f"{name}.jpg", "")
+        write(tmp_path / f"{name}.txt", yolo_text(shapes(0)[1]))
+    write(tmp_path / "classes.txt", "red")
+    dataset = load_dataset(tmp_path)
+    assert [len(sample.boxes) for sample in dataset.train + dataset.val] == [1, 1]
+
+
+def test_pictures_outside_the_splits_are_counted(tmp_path, caplog):
+    write(label_img(tmp_path) / "more/6.png", "")
+    with caplog.at_level(logging.INFO, "yolov7sd"):
+        assert_standard(load_dataset(tmp_path))
+    assert "neither train nor val, left out: 1" in caplog.text
 
 
 def test_names_that_yaml_would_convert_stay_text(tmp_path):
@@ -245,6 +355,7 @@ def test_a_mistake_is_reported_with_file_line_and_cause(tmp_path, row, cause):
     ("fields", "cause"),
     [
         ("train: images/trian\nnames: [red, green]", "images/trian"),
+        ("train: ~nobody-here/pictures\nnames: [red, green]", "nobody-here"),
         ("train: images/train\nnc: 3\nnames: [red, green]", "`nc` is 3"),
         ("train: images/train\nnames: red, green", "must be a list"),
         ("train: images/train\nnames: {1: red, 2: green}", "numbered from 0"),
