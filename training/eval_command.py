@@ -1,13 +1,12 @@
 """Score a model, engine or checkpoint on a dataset's val split. Classes are matched by name."""
 
 import argparse
-import json
 import logging
 from pathlib import Path
 
 from edge.detector_options import BACKENDS, add_engine_arguments
 from edge.errors import UserError
-from edge.files import atomic_path
+from edge.files import write_json
 
 log = logging.getLogger("yolov7sd")
 
@@ -49,8 +48,5 @@ def run(args: argparse.Namespace) -> int:
         log.info("not scored, for want of labels or of such a class in the model: %s", ", ".join(unscored))
     print(scores.table())
     if args.json:
-        with atomic_path(args.json) as scratch:
-            scratch.write_text(
-                json.dumps(scores.to_dict(), indent=2, ensure_ascii=False) + "\n", encoding="utf-8"
-            )
+        write_json(args.json, scores.to_dict())
     return 0
