@@ -13,6 +13,7 @@ from training.batches import Targets
 
 MAX_ANCHOR_RATIO = 4.0  # decode cannot stretch an anchor further
 IOU_COST = 3.0
+MAX_PAIRS = 2**22  # of labels and candidates at once, each of which takes about 60 bytes
 FINE_REACH, COARSE_REACH = 0.5, 1.0  # in cells: the two nearest side neighbours, or all four
 
 
@@ -84,25 +85,33 @@ def simota(grid: Grid, flat: Tensor, targets: Targets, pool: Slots, best_ious: i
     if not len(pool.target):
         return pool
     logits, predicted = grid.read(flat, pool)
-    labels, is_label = _by_image(targets.images, len(flat))  # [image, label]
-    entries, is_entry = _by_image(pool.image, len(flat))  # [image, entry]
-    real = is_label[:, :, None] & is_entry[:, None]
-    overlap = boxes.iou(targets.boxes[labels][:, :, None], predicted[entries][:, None]) * real
-
     # Cross-entropy against a one-hot label: the cost of calling every class absent, with one term swapped.
     log_score = (functional.logsigmoid(logits[:, BOX_FIELDS:]) + functional.logsigmoid(logits[:, 4:5])) / 2
     absent = -torch.log1p(-log_score.exp().clamp(max=1 - boxes.EPSILON))
     class_costs = absent.sum(1, keepdim=True) - absent - log_score
-    cost = class_costs[entries[:, None], targets.class_ids[labels][:, :, None]]
-    cost = (cost - IOU_COST * (overlap + 1e-8).log()).masked_fill(~real, torch.inf)
 
-    most = min(best_ious, entries.shape[1])
-    quota = overlap.topk(most).values.sum(2, keepdim=True).long().clamp(1)
-    cheapest = cost.topk(most, largest=False).indices
-    taken = torch.zeros_like(real).scatter(2, cheapest, torch.arange(most, device=flat.device) < quota) & real
-    takers = taken.sum(1)
-    owner = torch.where(takers > 1, cost.min(1).indices, taken.max(1).indices)
-    return pool.select(entries[takers > 0])._replace(target=labels.gather(1, owner)[takers > 0])
+    def choose(labels: Tensor, is_label: Tensor, entries: Tensor, is_entry: Tensor) -> tuple[Tensor, Tensor]:
+        """From [image, label] and [image, entry] to the entries that are taken, and their labels."""
+        real = is_label[:, :, None] & is_entry[:, None]
+        overlap = boxes.iou(targets.boxes[labels][:, :, None], predicted[entries][:, None]) * real
+        cost = class_costs[entries[:, None], targets.class_ids[labels][:, :, None]]
+        cost = (cost - IOU_COST * (overlap + 1e-8).log()).masked_fill(~real, torch.inf)
+
+        most = min(best_ious, entries.shape[1])
+        quota = overlap.topk(most).values.sum(2, keepdim=True).long().clamp(1)
+        cheapest = cost.topk(most, largest=False).indices
+        within_quota = torch.arange(most, device=flat.device) < quota
+        taken = torch.zeros_like(real).scatter(2, cheapest, within_quota) & real
+        takers = taken.sum(1)
+        owner = torch.where(takers > 1, cost.min(1).indices, taken.max(1).indices)
+        return entries[takers > 0], labels.gather(1, owner)[takers > 0]
+
+    rows = (*_by_image(targets.images, len(flat)), *_by_image(pool.image, len(flat)))
+    # Every row is padded to the fullest image, so crowded scenes go a few images at a time.
+    images_at_once = max(1, MAX_PAIRS // (rows[0].shape[1] * rows[2].shape[1]))
+    parts = map(choose, *(table.split(images_at_once) for table in rows))
+    chosen, owners = map(torch.cat, zip(*parts, strict=True))
+    return pool.select(chosen)._replace(target=owners)
 
 
 def _by_image(images: Tensor, batch_size: int) -> tuple[Tensor, Tensor]:

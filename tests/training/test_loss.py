@@ -57,6 +57,18 @@ def test_assigned_slots_lie_near_a_label_of_their_own_image(rows):
     assert set(grid.index(chosen).tolist()) <= set(grid.index(pool).tolist())
 
 
+def test_a_crowded_batch_is_assigned_the_same_in_parts(monkeypatch):
+    rng = np.random.default_rng(0)
+    labels = targets(
+        [(image, n % 2, *rng.uniform(15, 80, 4)) for image in (0, 2, 3) for n in range(4 + image)]
+    )
+    maps = random_maps(images=4)
+    grid = Grid(maps, ANCHORS, STRIDES)
+    whole = simota(grid, grid.flatten(maps), labels, candidates(grid, labels))
+    monkeypatch.setattr("training.assignment.MAX_PAIRS", 1)
+    torch.testing.assert_close(simota(grid, grid.flatten(maps), labels, candidates(grid, labels)), whole)
+
+
 @pytest.mark.parametrize("paper_form", [False, True])
 def test_minimising_the_loss_makes_the_runtime_decode_the_label(paper_form):
     maps = [(level * 0.1).requires_grad_() for level in random_maps(images=1)]
