@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from torch import distributed
 
 from calibration.calibrate import calibrate
 from edge.detector import Detector
 from edge.errors import UserError
-from edge.files import atomic_path
+from edge.files import atomic_path, write_json
 from evaluation.datasets import Dataset, load_dataset
 from evaluation.scoring import Scores, score_model
 from export.exporter import export_network
@@ -53,6 +54,8 @@ class Row(NamedTuple):
 
 def compare(settings: Settings, baseline: str, out: Path, subset: str | None = None) -> str:
     """Train, convert and measure whatever `out` still lacks; write the results there and return the table."""
+    if distributed.is_torchelastic_launched():
+        raise UserError("compare converts and times models in one process: start it without torchrun")
     dataset = load_dataset(settings.data)
     dataset.val_named(subset or "*")  # a mistyped pattern must not surface after hours of training
     entries, notes = _prepare(settings, baseline, out, dataset)
@@ -72,8 +75,8 @@ def compare(settings: Settings, baseline: str, out: Path, subset: str | None = N
     )
     points = {title: (fps, scores.ap50) for title, (scores, fps) in scored.items()}
     charts.plot_accuracy_against_speed(out / "accuracy_speed.png", points, device)
-    RunFolder(out).write_json(
-        "table.json",
+    write_json(
+        out / "table.json",
         {row.title: row._asdict() | {"scores": row.scores and row.scores.to_dict()} for row in rows},
     )
     return text

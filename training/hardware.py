@@ -3,10 +3,16 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import NamedTuple
 
 import torch
 from torch import distributed
+
+from edge.errors import UserError
+
+# The others wait while the first process validates, which on a large set outlasts NCCL's ten minutes.
+PATIENCE = timedelta(hours=3)
 
 
 class Hardware(NamedTuple):
@@ -35,9 +41,17 @@ class Hardware(NamedTuple):
 
 
 def local_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-    return torch.device("cpu")
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if index >= count:
+        raise UserError(f"there are more processes than GPUs: give torchrun --nproc-per-node {count}")
+    return torch.device("cuda", index)
+
+
+def local_processes() -> int:
+    """How many of torchrun's processes share this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 @contextmanager
@@ -51,7 +65,7 @@ def claim_hardware() -> Iterator[Hardware]:
     if not distributed.is_torchelastic_launched():
         yield Hardware(device, dtype, 0, 1)
         return
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
     try:
         yield Hardware(device, dtype, distributed.get_rank(), distributed.get_world_size())
     finally:

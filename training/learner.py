@@ -55,12 +55,11 @@ class Learner:
             taught = feature_loss(features, batch.guides) * self.settings.teacher_gain
         terms = torch.stack([*self.loss(maps, batch.targets), taught])
         self.scaler.scale(terms.sum()).backward()
-        for optimizer in self.optimizers:
-            self.scaler.unscale_(optimizer)
         parameters = [
             p for optimizer in self.optimizers for group in optimizer.param_groups for p in group["params"]
         ]
-        nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM, foreach=True)
+        # Clipping spreads one FP16 overflow to every gradient, so it comes before the scaler looks for any.
+        nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM * self.scaler.get_scale(), foreach=True)
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
                 group["lr"] = self.learning_rate(step)

@@ -11,8 +11,9 @@ from tqdm import tqdm
 from edge.errors import UserError
 from evaluation.datasets import Sample
 from evaluation.datasets.samples import Findings
+from training.hardware import local_processes
 
-MEMORY_SHARE = 0.25  # of what is free
+MEMORY_SHARE = 0.25  # of what is free, for all of a machine's processes together
 HEADROOM = 1.25  # pictures are kept this much larger than the training size, for zooming in
 
 
@@ -24,7 +25,7 @@ class Pictures:
         self.longest_side = round(size * HEADROOM)
         self.sizes_wh = np.zeros((len(samples), 2), np.float32)
         self._kept: dict[int, np.ndarray] = {}
-        budget = psutil.virtual_memory().available * MEMORY_SHARE * keep
+        budget = psutil.virtual_memory().available * MEMORY_SHARE * keep / local_processes()
         findings = Findings()
         with ThreadPoolExecutor(psutil.cpu_count()) as pool:
             results = pool.map(self._read_or_explain, range(len(samples)))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from edge.errors import UserError
-from edge.files import atomic_path
+from edge.files import atomic_path, write_json
 from export.weights import load_weights
 from networks.checkpoint import load_extra, save_checkpoint
 from networks.network import Network
@@ -41,12 +41,8 @@ class RunFolder:
         except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise UserError(f"{self.settings_file} is damaged: {error}") from error
 
-    def write_json(self, name: str, content: dict[str, Any]) -> None:
-        with atomic_path(self.path / name) as scratch:
-            scratch.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-
     def write_settings(self, settings: Settings) -> None:
-        self.write_json(self.settings_file.name, dataclasses.asdict(settings))
+        write_json(self.settings_file, dataclasses.asdict(settings))
 
     @contextmanager
     def claim(self, settings: Settings, resume: bool) -> Iterator[None]:
@@ -57,7 +53,7 @@ class RunFolder:
         except filelock.Timeout:
             raise UserError(f"another run is training in {self.path} right now") from None
         with lock:
-            if self.best.exists() or self.last.exists():
+            if self.best.exists() or self.last.exists() or self.scores.exists():
                 if not self.settings_file.exists() or not resume:
                     raise UserError(
                         f"{self.path} already holds a run: add --resume to go on, or choose another --out"

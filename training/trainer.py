@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 
 from edge.errors import UserError
+from edge.files import write_json
 from edge.letterbox import network_shape
 from evaluation.datasets import Dataset, load_dataset
 from evaluation.scoring import score
@@ -43,10 +44,15 @@ def train(settings: Settings, out: Path, resume: bool = False) -> Path:
     with claim_hardware() as hardware, folder.claim(settings, resume) if hardware.leads else nullcontext():
         if not hardware.leads:
             log.setLevel(logging.WARNING)
-        if not folder.is_finished():
-            _Run(settings, folder, hardware).finish()
-        else:
+        if folder.is_finished():
             log.info("the run in %s is already finished", out)
+            return folder.best
+        try:
+            _Run(settings, folder, hardware).finish()
+        except torch.OutOfMemoryError as error:
+            raise UserError(
+                f"{hardware} ran out of memory: free some, or start a run with a lower --batch-size or --size"
+            ) from error
     return folder.best
 
 
@@ -68,6 +74,8 @@ class _Run:
             raise UserError(f"the classes in {settings.data} have changed since this run began")
         self.stride = max(network.strides)
         self.size = network.trained_size = network_shape(network.trained_size, self.stride)[0]
+        if self.size == self.stride and settings.batch_size == 1:
+            raise UserError("batch norm cannot learn from one cell: raise --size or --batch-size")
         pictures = Pictures(self.dataset.train, self.size)
         Pictures(self.dataset.val, self.size, keep=False)  # a damaged one must not end the run hours later
         if not saved:
@@ -106,7 +114,7 @@ class _Run:
         folder.write_metrics(self.history)
         charts.plot_history(folder.path / "history.png", self.history, TERM_NAMES)
         report.write_report(folder.path, scores, found, samples, names)
-        folder.write_json(folder.scores.name, scores.to_dict())
+        write_json(folder.scores, scores.to_dict())
         log.info("%s\nwrote %s", scores.table(), folder.best)
 
     def _train_epoch(self, epoch: int) -> dict[str, float]:

@@ -44,3 +44,9 @@ def test_compare_fills_the_table_and_resumes(blocks, tmp_path, capsys, monkeypat
     assert main(["compare", *map(str, options)]) == 0
     again = json.loads((tmp_path / "table.json").read_text())
     assert [row["scores"] for row in again.values()] == [row["scores"] for row in rows.values()]
+
+
+def test_compare_refuses_torchrun(blocks, tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "any")
+    assert main(["compare", "--data", str(blocks), "--out", str(tmp_path)]) == 1
+    assert "without torchrun" in caplog.text

@@ -33,11 +33,7 @@ def test_dead_channels_go_first():
     torch.manual_seed(0)
     network = build_network("yolov7-tiny", ["a"], 64, width=0.5).eval()
     convolutions = [node for node in network.nodes if getattr(node.layer, "norm", None) is not None]
-    writer, reader = next(
-        pair
-        for pair in pairwise(convolutions)
-        if pair[1].inputs == (pair[0].name,)
-    )
+    writer, reader = next(pair for pair in pairwise(convolutions) if pair[1].inputs == (pair[0].name,))
     for tensor in (
         writer.layer.conv.weight[::2],
         writer.layer.norm.weight[::2],

@@ -3,15 +3,18 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 import safetensors.torch
 import torch
 
+from evaluation.datasets import load_dataset
 from export.weights import load_weights
 from tests.support.datasets import write, write_yolo
 from tests.support.needs import ROOT
 from training.learner import Learner
+from training.pictures import MEMORY_SHARE, Pictures
 from training.run_folder import RunFolder
 from yolov7sd import main
 
@@ -111,12 +114,33 @@ def test_a_damaged_val_picture_stops_the_run_before_it_starts(tmp_path, caplog):
     assert not (tmp_path / "out/last.safetensors").exists()
 
 
+def test_a_runs_scores_protect_it_once_its_weights_are_moved(blocks, tmp_path, caplog):
+    write(tmp_path / "scores.json", "{}")
+    assert train(blocks, tmp_path) == 1
+    assert "already holds a run" in caplog.text
+
+
+def test_a_batch_too_small_or_too_large_is_explained(blocks, tmp_path, caplog, monkeypatch):
+    assert train(blocks, tmp_path, "--size", 20, "--batch-size", 1) == 1
+    assert "raise --size or --batch-size" in caplog.text
+    monkeypatch.setattr(Learner, "learn", Mock(side_effect=torch.OutOfMemoryError))
+    assert train(blocks, tmp_path) == 1
+    assert "lower --batch-size" in caplog.text
+
+
+def test_the_processes_of_a_machine_share_one_memory_budget(blocks, monkeypatch):
+    samples = load_dataset(blocks).train
+    free = 16.5 * samples[0].read().nbytes / MEMORY_SHARE
+    monkeypatch.setattr("psutil.virtual_memory", lambda: Mock(available=free))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    pictures = Pictures(samples, 64)
+    assert sum(pictures[index] is pictures[index] for index in range(len(samples))) == 2
+
+
 def test_a_teacher_is_learned_from_and_leaves_no_trace(blocks, tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 
-    config = Dinov2Config(
-        hidden_size=96, num_hidden_layers=1, num_attention_heads=2, patch_size=14
-    )
+    config = Dinov2Config(hidden_size=96, num_hidden_layers=1, num_attention_heads=2, patch_size=14)
     teacher = Dinov2Model(config)
     # Make its features tell a patch's mean colour, not its place or its noise.
     teacher.embeddings.position_embeddings.detach().zero_()
