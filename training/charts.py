@@ -8,17 +8,22 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 
 from edge.files import atomic_path
 from evaluation.scoring import RECALLS
 
 MAX_LABELLED = 25  # more classes than this cannot be told apart in a legend
+_FALLBACK_FONTS = ("Noto Sans CJK JP", "WenQuanYi Micro Hei", "Droid Sans Fallback", "Arial Unicode MS")
 
 
 @contextmanager
 def chart(path: Path, size_inches: tuple[float, float] = (8, 5.5)) -> Iterator[Figure]:
-    # A `$` in a class name is not mathematics.
-    with matplotlib.rc_context({"text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3}):
+    # Class names come in any script, and a `$` in one is not mathematics.
+    fonts = ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in fontManager.get_font_names())]
+    with matplotlib.rc_context(
+        {"font.family": fonts, "text.parse_math": False, "axes.grid": True, "grid.alpha": 0.3}
+    ):
         figure = Figure(size_inches, dpi=110, layout="constrained")
         yield figure
         with atomic_path(path) as scratch:

@@ -5,6 +5,7 @@ do, so it costs nothing per step. The student learns to predict them through lay
 """
 
 import hashlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,6 +17,7 @@ from tqdm import tqdm
 
 from edge.errors import UserError
 from edge.files import atomic_path
+from networks.errors import brief
 from networks.layers import Concat, Conv, Upsample
 from networks.network import Network, Node
 from training.augment import GUIDE_STRIDE
@@ -29,8 +31,10 @@ _MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float3
 
 
 def teacher_features(teacher: str, pictures: Pictures, hardware: Hardware) -> list[np.ndarray]:
-    """float16 [rows, columns, FEATURES] for each picture, cached by the teacher's name and the pixels."""
+    """float16 [rows, columns, FEATURES] for each picture, cached by the teacher and the pixels."""
     digest = hashlib.sha256(f"{teacher} {FEATURES} {PATCHES}".encode())
+    for file in sorted(Path(teacher).glob("*.safetensors")):  # a folder's weights can change under its name
+        digest.update(file.read_bytes())
     for index in range(len(pictures)):
         digest.update(pictures[index].tobytes())
     path = platformdirs.user_cache_path("yolov7sd") / "teachers" / f"{digest.hexdigest()[:32]}.npz"
@@ -45,7 +49,10 @@ def teacher_features(teacher: str, pictures: Pictures, hardware: Hardware) -> li
 def _extract(teacher: str, pictures: Pictures, hardware: Hardware) -> list[np.ndarray]:
     from transformers import AutoModel
 
-    model = AutoModel.from_pretrained(teacher, use_safetensors=True)
+    try:
+        model = AutoModel.from_pretrained(teacher, use_safetensors=True)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot load the teacher {teacher} ({brief(error)})") from error
     if not model.config.model_type.startswith("dinov2"):
         raise UserError(f"{teacher} is a {model.config.model_type} model; the teacher must be a DINOv2")
     dtype = hardware.dtype if hardware.dtype == torch.bfloat16 else torch.float32

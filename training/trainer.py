@@ -63,7 +63,7 @@ def fitness(row: dict[str, float]) -> float:
 class _Run:
     def __init__(self, settings: Settings, folder: RunFolder, hardware: Hardware) -> None:
         self.settings, self.folder, self.hardware = settings, folder, hardware
-        torch.manual_seed(settings.seed)
+        torch.manual_seed(settings.seed % 2**64)
         self.dataset = load_dataset(settings.data)
         for split, samples in (("train", self.dataset.train), ("val", self.dataset.val)):
             if not any(len(sample.boxes) for sample in samples):

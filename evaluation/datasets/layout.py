@@ -22,7 +22,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 VAL_SHARE = 0.2  # when no split is given
 
 _SPLIT_WORDS = {"train": TRAIN, "training": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
-_NOTHING = ("", "null", "~", [])
+_NOTHING: tuple[object, ...] = ("", "null", "~", [])
 _NAME_FILES = ("classes.txt", "*.names", "_darknet.labels")
 _MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")  # VOC's, which reuse the pictures' names
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from edge.decode import Detections
 from evaluation.datasets.samples import DIFFICULT, Label, make_sample
@@ -20,4 +21,11 @@ def test_confusion_counts_hits_mix_ups_misses_and_false_alarms():
 
 def test_class_names_stay_text_in_charts(tmp_path):
     charts.plot_confusion(tmp_path / "c.png", np.eye(3, dtype=int), [r"$\nonsense$", "_hidden"], 0.5)
+    assert (tmp_path / "c.png").stat().st_size > 5000
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_charts_find_a_font_for_other_scripts(tmp_path, monkeypatch):
+    monkeypatch.setattr(charts, "_FALLBACK_FONTS", ["Not Installed", "STIXGeneral"])  # matplotlib ships it
+    charts.plot_confusion(tmp_path / "c.png", np.eye(2, dtype=int), ["\N{HIRAGANA LETTER NO}"], 0.5)
     assert (tmp_path / "c.png").stat().st_size > 5000
