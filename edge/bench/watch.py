@@ -6,6 +6,7 @@ hold the interpreter lock of the loop that is being timed.
 
 import logging
 import multiprocessing
+import os
 import signal
 import time
 from contextlib import suppress
@@ -104,6 +105,7 @@ def _read(meter: telemetry.PowerMeter) -> Reading:
 
 
 def _child(case: Case, sender: Connection) -> None:
+    os.dup2(2, 1)  # NVIDIA's camera and codec plugins print to standard output, where the report goes
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     log.addFilter(RedactingFilter())

@@ -169,6 +169,23 @@ def test_damaged_pictures_are_refused(model, tmp_path):
         measure.measure(case(model, tmp_path, seconds=600))
 
 
+class ChattyPath:
+    """Prints from inside the measuring process, as NVIDIA's decoder does."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __fspath__(self):
+        os.write(1, b"Opening in BLOCKING MODE\n")
+        return self.path
+
+
+def test_what_libraries_print_stays_out_of_the_report(model, clip, capfd):
+    assert watch.run_case(case(ChattyPath(model), clip), on_jetson=False)["loop"]["frames"]
+    printed = capfd.readouterr()
+    assert printed.out == "" and "BLOCKING MODE" in printed.err
+
+
 def test_a_killed_measurement_is_explained(model, clip):
     def kill():
         (child,) = wait_until(multiprocessing.active_children, lambda: "the child")
