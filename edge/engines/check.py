@@ -18,8 +18,9 @@ from edge.synthetic import clouds
 
 # The largest disagreement allowed. An engine that ignored its input would score about 1.
 LIMITS = {"fp32": 0.01, "fp16": 0.15, "int8": 0.6}
-# In logits. It keeps rounding from looking large in a map that barely varies.
-_LEAST_SPREAD = 0.1
+# Rounding must not look large in a map that barely varies, so the spread counts as at least this many
+# logits, and this share of the channel's level: FP16's steps are 0.016 apart at a logit of -16.
+_LEAST_SPREAD, _LEAST_SHARE = 0.1, 0.05
 
 
 def check_plan(
@@ -61,5 +62,6 @@ def disagreement(actual: Mapping[str, np.ndarray], expected: Mapping[str, np.nda
         with np.errstate(invalid="ignore"):
             error = np.sqrt(np.square(actual[name].astype(np.float64) - reference).mean(axis=(0, 2, 3)))
             spread = reference.std(axis=(0, 2, 3))
-            result[name] = float((error / np.maximum(spread, max(spread.mean(), _LEAST_SPREAD))).max())
+            least = np.maximum(_LEAST_SHARE * np.abs(reference).mean(axis=(0, 2, 3)), _LEAST_SPREAD)
+            result[name] = float((error / np.maximum(spread, np.maximum(least, spread.mean()))).max())
     return result

@@ -65,6 +65,10 @@ def build_plan(
         reason = tensorrt.take_errors()
         if "out of memory" in reason.lower() or "outofmemory" in reason.lower():
             reason += ". " + OUT_OF_MEMORY_CURE
+        elif precision == "int8":  # TensorRT 8 has no kernel for some layers between Q/DQ nodes
+            reason += ". Try --precision fp16, which takes the same file"
+        elif "could not find any implementation" in reason.lower():
+            reason += ". The workspace, a share of free memory, may be too small. " + OUT_OF_MEMORY_CURE
         raise GpuError("TensorRT {} could not build the engine: {}".format(trt.__version__, reason))
     if timing_cache and timings is not None:
         write_checked(timing_cache, bytes(memoryview(timings.serialize())))

@@ -21,8 +21,10 @@ from edge.engines.build import build_engine
 from edge.engines.check import LIMITS, disagreement
 from edge.engines.engine_file import record_path
 from edge.errors import UserError
-from tests.edge.detector.samples import assert_identical
+from tests.edge.detector.samples import assert_identical, quantized
 from tests.support.models import make_model, scene, write_model
+
+NO_KERNEL = "Error Code 10: Internal Error (Could not find any implementation for node stem.)"
 
 
 def cached_files():
@@ -82,6 +84,7 @@ def test_the_workspace_follows_free_memory(pretend_gpu, model):
         ({"build_fault": "SIGKILL"}, "killed.*out of memory.*add swap"),
         ({"build_fault": "SIGTERM"}, "crashed with SIGTERM.*the builder's last line"),
         ({"build_fault": "Cuda Runtime (out of memory)"}, "could not build.*out of memory.*add swap"),
+        ({"build_fault": NO_KERNEL}, "any implementation.*workspace.*Stop other programs"),
         ({"output_damage": 1}, "disagrees with ONNX Runtime.*stride32 is off by.*--precision fp32"),
         ({"output_damage": "nan"}, "disagrees with ONNX Runtime.*NaN"),
     ],
@@ -93,6 +96,16 @@ def test_a_failed_build_is_explained_and_leaves_no_engine(pretend_gpu, model, tm
     with pytest.raises(UserError, match=message):
         build_engine(model, out=out)
     assert cached_files() == [] and out.read_text() == "earlier"
+
+
+def test_an_int8_build_that_fails_points_to_fp16_which_works(pretend_gpu, model):
+    onnx.save(quantized(make_model()), str(model))
+    pretend_gpu.become("8.6")
+    pretend_gpu.set(build_fault=NO_KERNEL)
+    with pytest.raises(UserError, match=r"any implementation.*--precision fp16"):
+        build_engine(model)
+    pretend_gpu.set(build_fault=None)
+    assert "fp16" in build_engine(model, "fp16").name
 
 
 def test_an_unsupported_node_is_named(pretend_gpu, model):
@@ -125,6 +138,13 @@ def test_disagreement_sees_one_wrong_channel_but_not_rounding():
     wrong = expected.copy()
     wrong[0, 100] = 0
     assert disagreement({"map": wrong}, {"map": expected})["map"] > LIMITS["int8"]
+
+
+def test_fp16_steps_in_a_flat_map_of_large_logits_are_no_disagreement():
+    expected = np.full((1, 18, 1, 1), -17, np.float32)
+    two_steps = 2 * abs(float(np.spacing(np.float16(-17))))
+    assert disagreement({"map": expected + two_steps}, {"map": expected})["map"] < LIMITS["fp16"] / 2
+    assert disagreement({"map": expected + 1}, {"map": expected})["map"] > LIMITS["int8"]
 
 
 def test_build_for_a_source_then_run_the_engine_or_the_model(pretend_gpu, model, tmp_path, capsys):
