@@ -142,6 +142,11 @@ add_board() {
     if ! grep -qs "$DLA_COMPILER" "$HOST$RUNTIME_LISTS"/*.csv; then
         share "$DLA_COMPILER" readonly
     fi
+    # From 1.10, which brought nvidia-ctk, the runtime mounts CUDA and TensorRT only if asked. JetPack 4's
+    # own runtime always mounts them, and may take the request for a requirement that it cannot meet.
+    if [[ $l4t == 32.* && -e $HOST/usr/bin/nvidia-ctk ]]; then
+        options+=(--env NVIDIA_REQUIRE_JETPACK=csv-mounts=all)
+    fi
     if [[ -r $HOST/proc/device-tree/model ]]; then
         options+=(--env "YOLOV7SD_BOARD_MODEL=$(tr -d '\0' <"$HOST/proc/device-tree/model")")
     fi

@@ -156,6 +156,14 @@ def test_a_missing_part_of_the_host_is_named(host, missing, cure):
     assert cure in result.stderr
 
 
+@pytest.mark.parametrize("l4t, asked", [("32.7.4", True), ("35.4.1", False)])
+def test_an_upgraded_runtime_is_asked_for_the_hosts_cuda_on_jetpack_4_only(host, l4t, asked):
+    host.set_release(l4t)
+    boards.write_files(host.root, {"usr/bin/nvidia-ctk": ""})
+    assert host.run("doctor").returncode == 0
+    assert ("NVIDIA_REQUIRE_JETPACK=csv-mounts=all" in values(host.container()[0], "--env")) is asked
+
+
 def test_jetpack_6_gets_the_library_without_which_tensorrt_does_not_load(host):
     host.set_release("36.4.3")
     assert "install nvidia-l4t-dla-compiler" in host.run("run").stderr
