@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import select
 import sys
 from types import ModuleType
 from typing import Optional, Sequence
@@ -28,12 +29,19 @@ def run_command(verb: ModuleType, prog: str, argv: Optional[Sequence[str]] = Non
         status: int = verb.run(args)
         sys.stdout.flush()
         return status
-    except BrokenPipeError:
-        # Python flushes standard output again at exit, and would complain there.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (UserError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _reader_has_left():
+            # Python flushes standard output again at exit, and would complain there.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
         log.error("error: %s", error)
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
+
+
+def _reader_has_left() -> bool:
+    """Of standard output. Any other broken pipe, such as a worker's, is a failure."""
+    watch = select.poll()
+    watch.register(1, 0)  # errors and hang-ups are always reported
+    return bool(watch.poll(0))

@@ -48,7 +48,10 @@ def in_natural_order(path: Path) -> List[Union[str, int]]:
 def list_images(folder: Union[str, Path], recursive: bool = True) -> List[Path]:
     """The pictures in a folder, in natural order, without hidden files such as macOS's `._name.jpg`."""
     found = []
-    for parent, subfolders, names in os.walk(str(folder), onerror=_raise):
+    for parent, subfolders, names in os.walk(str(folder), onerror=_raise, followlinks=True):
+        if parent != str(folder) and _leads_back(Path(os.path.abspath(parent))):
+            subfolders.clear()
+            continue
         subfolders[:] = [name for name in subfolders if recursive and not name.startswith(".")]
         found += [
             Path(parent, name)
@@ -115,6 +118,11 @@ def _decode(image: Image.Image) -> np.ndarray:
         grey = (np.asarray(image) >> 8).clip(0, 255).astype(np.uint8)
         return cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR)
     return cv2.cvtColor(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), cv2.COLOR_RGB2BGR)
+
+
+def _leads_back(folder: Path) -> bool:
+    """Whether this is a link to a folder that it lies in, which would be walked for ever."""
+    return folder.is_symlink() and any(folder.samefile(above) for above in folder.parents)
 
 
 def _raise(error: OSError) -> None:

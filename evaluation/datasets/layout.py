@@ -165,6 +165,8 @@ def _read_yaml(path: Path) -> dict[str, Any]:
 
 def _from_yaml(path: Path) -> Layout:
     fields = _read_yaml(path)
+    if "kpt_shape" in fields:  # its rows could pass for polygons
+        raise UserError(f"{path} describes keypoints: export the dataset again for object detection")
     words = {split: word for word, split in _SPLIT_WORDS.items() if fields.get(word, "") not in _NOTHING}
     if not words:
         raise UserError(f"{path} needs `train:` or `val:`, naming a folder of pictures or a list of them")

@@ -79,3 +79,12 @@ def test_listing_is_in_natural_order_and_skips_hidden_files(tmp_path):
         (tmp_path / name).touch()
     assert [path.name for path in list_images(tmp_path)] == ["f2.PNG", "f10.jpg", "a.jpg"]
     assert [path.name for path in list_images(tmp_path, recursive=False)] == ["f2.PNG", "f10.jpg"]
+
+
+def test_linked_folders_are_listed_and_loops_end(tmp_path):
+    for folder in ("store", "set"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "store" / "a.jpg").touch()
+    (tmp_path / "set" / "train").symlink_to(tmp_path / "store")
+    (tmp_path / "store" / "back").symlink_to(tmp_path / "set")
+    assert list_images(tmp_path / "set") == [tmp_path / "set" / "train" / "a.jpg"]

@@ -362,6 +362,7 @@ def test_a_mistake_is_reported_with_file_line_and_cause(tmp_path, row, cause):
         ("train: images/train\nnames: [red, red]", "name of its own"),
         ("train: images/train", "no class names"),
         ("names: [red, green]", "needs `train:`"),
+        ("train: images/train\nkpt_shape: [4, 2]\nnames: [red, green]", "keypoints"),
         ("train: [images", "not valid YAML"),
     ],
 )
