@@ -5,6 +5,8 @@ run with. The engine's path is printed.
 """
 
 import argparse
+import ctypes
+import os
 from pathlib import Path
 
 from edge.detector_options import add_engine_arguments
@@ -30,6 +32,13 @@ def run(args: argparse.Namespace) -> int:
     from edge.engines.build import build_engine
     from edge.sources.intake import picture_size
 
-    frame_wh = None if args.source is None else picture_size(Request(args.source, source_settings(args)))
+    standard_output = os.dup(1)
+    os.dup2(2, 1)  # NVIDIA's camera and codec plugins print where the path is to go
+    try:
+        frame_wh = None if args.source is None else picture_size(Request(args.source, source_settings(args)))
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(standard_output, 1)
+        os.close(standard_output)
     print(build_engine(args.model, args.precision, args.size, frame_wh, args.out))
     return 0

@@ -64,11 +64,12 @@ def make_model(
             factor = strides[level + 1] // stride
             scales = constant(output + ".scales", [1, 1, factor, factor])
             coarser = "down{}".format(strides[level + 1])
-            context = node("Resize", [coarser, "", scales], output + ".up", mode="nearest")
+            nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            context = node("Resize", [coarser, "", scales], output + ".up", mode="nearest", **nearest)
         else:
             context = node("MaxPool", [colours], output + ".pool", kernel_shape=[3, 3], pads=[1] * 4)
         joined = node("Concat", [context, colours], output + ".cat", axis=1)
-        order = constant(output + ".order", [3, 4, 5, 0, 1, 2], np.int64)
+        order = constant(output + ".order", [3, 4, 5, 0, 1, 2], np.int32)
         features = node("Gather", [joined, order], output + ".shuffle", axis=1)
 
         kernel = random.normal(0, 0.15, (anchors, BOX_FIELDS + len(class_names), 6))
