@@ -8,6 +8,7 @@ from networks.architectures import build_network
 from tests.support.tensorrt_rtx import build_with_rtx
 
 NETWORK_WH = (640, 384)
+STREAM_EVENTS = ("signal", "wait")  # listed as layers, but they compute nothing
 
 
 def main() -> None:
@@ -15,7 +16,8 @@ def main() -> None:
     for architecture in ("sd", "yolov7-tiny"):
         network = build_network(architecture, [str(index) for index in range(20)]).eval()
         model = to_onnx(network)
-        kinds = Counter(kind for _, kind in build_with_rtx(model, NETWORK_WH, "fp16"))
+        layers = build_with_rtx(model, NETWORK_WH, "fp16")
+        kinds = Counter(kind for _, kind in layers if kind not in STREAM_EVENTS)
         listed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
         gflops = 2 * network.cost(NETWORK_WH)[1] / 1e9
         rows.append(
