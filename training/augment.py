@@ -1,22 +1,20 @@
 """Training scenes. Expansion, cropping, Mosaic and CutMix are all one step: pasting a zoomed picture."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from edge.model_info import PAD_VALUE
-from evaluation.datasets.samples import CROWD, ORDINARY
+from evaluation.datasets.samples import CROWD
 from training.pictures import Pictures
 from training.settings import Augmentation
 
 GUIDE_STRIDE = 16  # of the teacher's features in a scene
 MIN_VISIBLE = 0.3  # a box with less of its area showing is dropped
 MIN_SIDE = 3  # pixels
-CLOSE_UP_SIDES = (0.1, 0.55)  # an object's longer side, as a share of its picture's, that suits a close-up
-CLOSE_UP_FILL = (0.45, 1.0)  # how much of its region it then spans
 _BGR_TO_YIQ = np.array([[0.114, 0.587, 0.299], [-0.322, -0.274, 0.596], [0.312, -0.523, 0.211]])
 _YIQ_TO_BGR = np.linalg.inv(_BGR_TO_YIQ)
 
@@ -31,16 +29,11 @@ class Scene(NamedTuple):
 
 
 class SceneMaker:
-    """`guides`, if given, holds a teacher's [rows, columns, features] for each picture.
+    """`guides`, if given, holds a teacher's [rows, columns, features] for each picture."""
 
-    `close_ups` is the share of pastes that enlarge one of the dataset's small objects.
-    """
-
-    def __init__(self, pictures: Pictures, guides: Sequence[np.ndarray] = (), close_ups: float = 0) -> None:
+    def __init__(self, pictures: Pictures, guides: Sequence[np.ndarray] = ()) -> None:
         self.pictures = pictures
         self.guides = guides
-        self.close_ups = close_ups
-        self._small_objects = list(_small_objects(pictures)) if close_ups else []
 
     def make(self, index: int, size: int, amounts: Augmentation, rng: np.random.Generator) -> Scene:
         cells, features = size // GUIDE_STRIDE, self.guides[0].shape[2] if self.guides else 0
@@ -80,9 +73,6 @@ class SceneMaker:
         rng: np.random.Generator,
     ) -> Scene:
         """Fill `region` from picture `index`. Its boxes join the scene, and those that it hides leave."""
-        subject = None
-        if self._small_objects and rng.random() < self.close_ups:
-            index, subject = self._small_objects[rng.integers(len(self._small_objects))]
         picture, sample = self.pictures[index], self.pictures.samples[index]
         wanted = sample.kinds != CROWD
         fractions, class_ids = sample.boxes[wanted], sample.class_ids[wanted]
@@ -95,10 +85,7 @@ class SceneMaker:
             fractions = fractions[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (1, 0, 1, 0)
         left, top, right, bottom = region
         region_wh = np.array([right - left, bottom - top])
-        if subject is None:
-            offset = _offset(extent, region_wh, fractions * np.tile(extent, 2), rng)
-        else:
-            extent, offset = _close_up(extent, region_wh, fractions[wanted[:subject].sum()], rng)
+        offset = _offset(extent, region_wh, fractions * np.tile(extent, 2), rng)
 
         # From here, position in the region = fraction of the unflipped picture * extent + start.
         signed = extent * (-1 if flipped else 1, 1)
@@ -134,23 +121,6 @@ def _offset(
     box = boxes[rng.integers(len(boxes))]
     centred = region_wh * rng.uniform(0.2, 0.8, 2) - (box[:2] + box[2:]) / 2
     return np.where(slack < 0, np.clip(centred, slack, 0), slack * rng.random(2))
-
-
-def _small_objects(pictures: Pictures) -> Iterator[tuple[int, int]]:
-    """(picture, box) for each."""
-    for index, (sample, size_wh) in enumerate(zip(pictures.samples, pictures.sizes_wh, strict=True)):
-        sides = ((sample.boxes[:, 2:] - sample.boxes[:, :2]) * size_wh).max(1) / size_wh.max()
-        suits = (sample.kinds == ORDINARY) & (CLOSE_UP_SIDES[0] < sides) & (sides < CLOSE_UP_SIDES[1])
-        yield from ((index, box) for box in np.flatnonzero(suits).tolist())
-
-
-def _close_up(
-    extent: np.ndarray, region_wh: np.ndarray, box: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The picture's extent and corner that show `box`, in fractions, whole and large."""
-    extent = extent * rng.uniform(*CLOSE_UP_FILL) / ((box[2:] - box[:2]) * extent / region_wh).max()
-    room = region_wh - (box[2:] - box[:2]) * extent
-    return extent, room * rng.random(2) - box[:2] * extent
 
 
 def _colour_matrix(amounts: Augmentation, rng: np.random.Generator) -> np.ndarray:

@@ -22,13 +22,6 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     return number
 
 
-def share(text: str) -> float:
-    value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    if not 0 < value < 1:
-        raise argparse.ArgumentTypeError(f"expected a share such as 0.3 or 30%, not {text}")
-    return value
-
-
 def weights_name(text: str) -> str:
     """A bundled model's name, or a path that holds from any working folder."""
     return os.path.abspath(text) if os.path.isfile(text) else text

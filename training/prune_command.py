@@ -2,10 +2,17 @@
 
 import argparse
 
-from training.options import add_schedule_arguments, share, train_as_asked, weights_name
+from training.options import add_schedule_arguments, train_as_asked, weights_name
 
 DEFAULT_OPERATIONS = 0.3
 DEFAULT_EPOCHS = 15
+
+
+def share(text: str) -> float:
+    value = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    if not 0 < value < 1:
+        raise argparse.ArgumentTypeError(f"expected a share such as 0.3 or 30%, not {text}")
+    return value
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -36,7 +36,6 @@ class Settings:
     loss: str = "ciou"
     teacher: str | None = None
     start_size: int | None = None  # pictures grow from this to `size`
-    close_ups: float = 0.0  # the share of pasted pictures that enlarge one small object
     seed: int = 0
     gains: tuple[float, float, float] = (5.0, 1.0, 1.5)  # box, objectness, classes
     teacher_gain: float = 8.0

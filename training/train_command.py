@@ -2,7 +2,7 @@
 
 import argparse
 
-from training.options import add_schedule_arguments, positive, share, train_as_asked, weights_name
+from training.options import add_schedule_arguments, positive, train_as_asked, weights_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,9 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--start-size", type=positive(int), help="save time by growing from this size to --size"
-    )
-    parser.add_argument(
-        "--close-ups", type=share, metavar="SHARE", help="how often to enlarge a small object"
     )
     parser.add_argument(
         "--resume", action="store_true", help="go on with the run in --out, with its settings"

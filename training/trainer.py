@@ -81,7 +81,7 @@ class _Run:
         if not saved:
             _fit_anchors(network, pictures)
         guides = teacher_features(settings.teacher, pictures, hardware) if settings.teacher else []
-        self.maker = SceneMaker(pictures, guides, settings.close_ups)
+        self.maker = SceneMaker(pictures, guides)
         self.steps = steps_per_epoch(len(pictures), settings.batch_size, hardware.processes)
         self.learner = Learner(network, settings, hardware, self.steps * settings.epochs)
         self.history: History = []

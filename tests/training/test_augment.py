@@ -50,16 +50,6 @@ def test_boxes_follow_the_pixels_through_mosaic_and_cutmix(maker, seed, cutmix):
         assert painted(scene.pixels[top:bottom, left:right], class_id).mean() > (0.2 if cutmix else 0.8)
 
 
-@given(seeds)
-def test_a_close_up_shows_its_object_whole_and_large(maker, seed):
-    amounts = dataclasses.replace(GEOMETRY_ONLY, mosaic=0)
-    scene = SceneMaker(maker.pictures, close_ups=1).make(0, SIZE, amounts, np.random.default_rng(seed))
-    (box,), (class_id,) = scene.boxes, scene.class_ids
-    rows, columns = np.nonzero(painted(scene.pixels, class_id))
-    assert (box[2:] - box[:2]).max() >= 0.45 * SIZE - 0.01
-    np.testing.assert_allclose(box, [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], atol=2)
-
-
 def test_the_teachers_features_follow_the_pixels(maker):
     scenes = [maker.make(0, SIZE, GEOMETRY_ONLY, np.random.default_rng(seed)) for seed in range(30)]
     centres = slice(GUIDE_STRIDE // 2, None, GUIDE_STRIDE)
