@@ -1,10 +1,13 @@
 import json
 
+from calibration.settings import Settings
 from yolov7sd import main
 
 
 def test_compare_fills_the_table_and_resumes(blocks, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("training.compare.SECONDS_PER_ROUND", 0.01)
+    # After one epoch AP is noise, which could pass for a loss to INT8.
+    monkeypatch.setattr("calibration.calibrate.Settings", lambda: Settings(method="minmax", max_loss=100))
     options = [
         "--data",
         blocks,
