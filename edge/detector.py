@@ -6,7 +6,7 @@ import queue
 import weakref
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Callable, Iterable, Iterator, Mapping, Optional, Tuple, Union
+from typing import Any, Callable, Iterable, Iterator, Mapping, Optional, Sequence, Tuple, Union
 
 import cv2
 import numpy as np
@@ -101,6 +101,12 @@ class Detector:
         picture = _as_picture(image)
         with self._lane() as lane:
             return lane.detect(picture)
+
+    def detect_burst(self, images: Sequence[Image]) -> Iterator[Tuple[Detections, StageSeconds]]:
+        """`detect_timed` for a few pictures, which a CPU does faster. Holds a lane until it is used up."""
+        pictures = [_as_picture(image) for image in images]
+        with self._lane() as lane:
+            yield from lane.detect_burst(pictures)
 
     def profile(self, image: Image) -> StageSeconds:
         """Seconds for every stage. TensorRT takes them with CUDA events, in a pass without the CUDA graph."""

@@ -73,11 +73,11 @@ def network_shape(size: Size, max_stride: int, frame_wh: Optional[Tuple[int, int
     return align(width), align(height)
 
 
-def resize(pixels: np.ndarray, geometry: Geometry, out: Optional[np.ndarray] = None) -> np.ndarray:
+def resize(pixels: np.ndarray, geometry: Geometry) -> np.ndarray:
     """uint8 [height, width, channels] at `geometry.resized_wh`; `pixels` itself if it has that size."""
     if geometry.resized_wh == geometry.source_wh:
         return pixels
-    return cv2.resize(pixels, geometry.resized_wh, dst=out, interpolation=cv2.INTER_LINEAR)
+    return cv2.resize(pixels, geometry.resized_wh, interpolation=cv2.INTER_LINEAR)
 
 
 def letterbox(

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from typing import TYPE_CHECKING, Callable, Dict, Optional, Sequence
+from typing import TYPE_CHECKING, Callable, Dict, Iterator, List, Optional, Sequence
 
 import cv2
 
@@ -12,6 +12,7 @@ from edge.errors import UserError
 from edge.frames import Result
 from edge.outputs.output import Outlet, Output
 from edge.run_stats import RunStats
+from edge.sources.inbox import Burst
 from edge.sources.intake import Intake
 from edge.stopping import CLOSE_SECONDS, POLL_SECONDS, join_until, still_running
 
@@ -22,6 +23,8 @@ log = logging.getLogger("yolov7sd")
 
 OPEN_SECONDS = 2.0  # an output that takes longer to open, such as an unread FIFO, catches up later
 TRIM_SECONDS = 5.0
+# A worker takes a file's frames in bursts, short enough that a stop is not kept waiting.
+BURST_SECONDS = 0.05
 STUCK_SECONDS = 5.0  # at the end of a live run, an output that does nothing for this long is given up
 
 
@@ -66,7 +69,7 @@ class _Loop:
         self._outlets = [Outlet(output, intake.stats, self._stop) for output in outputs]
         self._workers = detector.concurrency
         self._order = threading.Condition(threading.Lock())
-        self._early: Dict[int, Result] = {}  # results that wait for an earlier frame
+        self._early: Dict[int, List[Result]] = {}  # bursts that wait for an earlier one, by place
         self._next_place = 0
 
     def run(self, max_frames: Optional[int]) -> None:
@@ -97,33 +100,53 @@ class _Loop:
         self._finish(workers)
 
     def _detect(self) -> None:
-        take, class_names = self._intake.inbox.take, self._detector.info.class_names
+        most = 1
         while True:
-            taken = take()
-            if taken is None:
+            burst = self._intake.inbox.take(most)
+            if burst is None:
                 return
-            place, frame, picture = taken
-            detections, timings = self._detector.detect_timed(picture)
+            began = time.monotonic()
+            results: List[Result] = []
+            try:
+                for result in self._results(burst):
+                    results.append(result)
+                seconds_each = (time.monotonic() - began) / len(results)
+            finally:  # the frames before a fault keep their results
+                self._publish(burst.place, results)
+            self._wait_for_stragglers()
+            if not self._intake.live:
+                most = 1 + int(BURST_SECONDS / seconds_each)
+
+    def _results(self, burst: Burst) -> Iterator[Result]:
+        found = self._detector.detect_burst([picture for _, picture in burst.frames])
+        # The detector comes first in the zip, so that it runs to its end and frees its lane.
+        for (detections, timings), (frame, picture) in zip(found, burst.frames):
             if frame.read_seconds is not None:
                 timings = {"read": frame.read_seconds, **timings}
             latency = time.monotonic() - frame.captured
-            self._publish(place, Result(frame, picture, detections, class_names, timings, latency))
+            yield Result(frame, picture, detections, self._detector.info.class_names, timings, latency)
 
-    def _publish(self, place: int, result: Result) -> None:
+    def _publish(self, place: int, results: List[Result]) -> None:
         with self._order:
-            self._early[place] = result
+            self._early[place] = results
             while self._next_place in self._early:
-                result = self._early.pop(self._next_place)
-                self._next_place += 1
-                light = result.without_picture()
-                self._intake.stats.add(light)
-                for outlet in self._outlets:
-                    outlet.offer(result if outlet.output.needs_pictures else light)
-                if self._on_result:
-                    self._on_result(result)
+                for result in self._early.pop(self._next_place):
+                    self._next_place += 1
+                    self._hand_out(result)
                 self._order.notify()
+
+    def _wait_for_stragglers(self) -> None:
+        with self._order:
             while len(self._early) > self._workers and not self._stop.requested:
                 self._order.wait(POLL_SECONDS)
+
+    def _hand_out(self, result: Result) -> None:
+        light = result.without_picture()
+        self._intake.stats.add(light)
+        for outlet in self._outlets:
+            outlet.offer(result if outlet.output.needs_pictures else light)
+        if self._on_result:
+            self._on_result(result)
 
     def _wait_for_outputs(self, position: int) -> None:
         for outlet in self._outlets:

@@ -1,7 +1,7 @@
 """What a Detector asks of a backend."""
 
 from abc import ABC, abstractmethod
-from typing import Dict, Sequence, Tuple
+from typing import Dict, Iterator, Sequence, Tuple
 
 from edge.decode import Detections
 from edge.picture import Picture
@@ -15,6 +15,10 @@ class Lane(ABC):
     @abstractmethod
     def detect(self, picture: Picture) -> Tuple[Detections, StageSeconds]:
         """The fast path, with such times as cost nothing to take."""
+
+    def detect_burst(self, pictures: Sequence[Picture]) -> Iterator[Tuple[Detections, StageSeconds]]:
+        """What `detect` gives for each picture, in order."""
+        return map(self.detect, pictures)
 
     def profile(self, picture: Picture) -> StageSeconds:
         """The finest times to be had, even if taking them slows the frame."""

@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 from time import perf_counter
-from typing import List, Optional, Tuple
+from typing import Any, Callable, Iterator, List, Optional, Sequence, Tuple, TypeVar
 
 import cv2
 import numpy as np
@@ -12,17 +12,18 @@ import onnx
 import onnxruntime as ort
 import psutil
 
+from edge.backends.canvas import Canvas
 from edge.backends.cpu_graph import PIXELS_NAME, take_raw_pixels
 from edge.backends.interface import Backend, Lane, StageSeconds
 from edge.decode import Decoder, Detections
 from edge.errors import InferenceError, UserError
 from edge.graph_edits import as_fp16, is_quantized, rounded_to_fp16, with_input_size
-from edge.letterbox import Geometry, fit, resize
-from edge.model_info import PAD_VALUE
-from edge.picture import NV12, Picture
+from edge.picture import Picture
 from edge.precision import choose_precision
 
 log = logging.getLogger("yolov7sd")
+
+Product = TypeVar("Product")
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # Beyond this, more threads only wait on each other, and each lane holds a frame's activations.
@@ -94,48 +95,37 @@ class _Lane(Lane):
     def __init__(self, session: ort.InferenceSession, decoder: Decoder) -> None:
         self._session, self._decoder = session, decoder
         self._output_names = list(decoder.info.output_names)
-        width, height = decoder.network_wh
-        self._pixels = np.empty((1, 3, height, width), np.uint8)
-        self._reshape(decoder.network_wh)
+        self._canvases = [Canvas(decoder.network_wh)]
 
     def detect(self, picture: Picture) -> Tuple[Detections, StageSeconds]:
-        start = perf_counter()
-        self._letterbox(picture)
-        fed = perf_counter()
-        maps = self._run()
-        ran = perf_counter()
-        found = self._decoder(maps, self._geometry)
-        return found, {"letterbox": fed - start, "network": ran - fed, "decode": perf_counter() - ran}
+        (result,) = self.detect_burst([picture])
+        return result
+
+    def detect_burst(self, pictures: Sequence[Picture]) -> Iterator[Tuple[Detections, StageSeconds]]:
+        """A stage at a time. The network empties the CPU's caches, which doubles the cost of what follows."""
+        while len(self._canvases) < len(pictures):
+            self._canvases.append(Canvas(self._decoder.network_wh))
+        canvases = self._canvases[: len(pictures)]
+        drawn = [_timed(canvas.draw, picture) for canvas, picture in zip(canvases, pictures)]
+        ran = [_timed(self._run, canvas) for canvas in canvases]
+        for (geometry, drawing), (maps, running) in zip(drawn, ran):
+            found, decoding = _timed(self._decoder, maps, geometry)
+            yield found, {"letterbox": drawing, "network": running, "decode": decoding}
 
     def time_network(self) -> float:
-        start = perf_counter()
-        self._run()
-        return perf_counter() - start
+        return _timed(self._run, self._canvases[0])[1]
 
-    def _run(self) -> List[np.ndarray]:
+    def _run(self, canvas: Canvas) -> List[np.ndarray]:
         try:
-            maps: List[np.ndarray] = self._session.run(self._output_names, {PIXELS_NAME: self._pixels})
+            maps: List[np.ndarray] = self._session.run(self._output_names, {PIXELS_NAME: canvas.pixels})
         except Exception as error:
             raise InferenceError("ONNX Runtime could not run the model: {}".format(error)) from error
         return maps
 
-    def _reshape(self, source_wh: Tuple[int, int]) -> None:
-        """Paint the padding, which then lasts for as long as pictures keep their size."""
-        self._geometry: Geometry = fit(source_wh, self._decoder.network_wh)
-        self._pixels.fill(PAD_VALUE)
-        self._bgrx_planes = [plane[self._geometry.window] for plane in self._pixels[0, ::-1]]
-        self._bgrx_planes.append(np.empty_like(self._bgrx_planes[0]))
-        self._resized: Optional[np.ndarray] = None
 
-    def _letterbox(self, picture: Picture) -> None:
-        """Two passes over bytes: resize, then split straight into the network's input."""
-        if picture.size_wh != self._geometry.source_wh:
-            self._reshape(picture.size_wh)
-        source = picture.to_bgr() if picture.pixel_format == NV12 else picture.planes[0]
-        resized = resize(source, self._geometry, self._resized)
-        if resized is not source:
-            self._resized = resized
-        cv2.split(resized, self._bgrx_planes[: resized.shape[2]])
+def _timed(stage: Callable[..., Product], *arguments: Any) -> Tuple[Product, float]:
+    start = perf_counter()
+    return stage(*arguments), perf_counter() - start
 
 
 def usable_cores() -> int:

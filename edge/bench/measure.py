@@ -3,7 +3,7 @@
 import re
 import time
 from contextlib import ExitStack
-from typing import Any, Callable, Dict, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional, Sequence, Tuple, TypeVar
 
 import numpy as np
 
@@ -46,10 +46,10 @@ class _RememberingDetector(Detector):
 
     last_picture: Picture
 
-    def detect_timed(self, image: Image) -> Tuple[Detections, StageSeconds]:
-        assert isinstance(image, Picture)
-        self.last_picture = image
-        return super().detect_timed(image)
+    def detect_burst(self, images: Sequence[Image]) -> Iterator[Tuple[Detections, StageSeconds]]:
+        assert isinstance(images[-1], Picture)
+        self.last_picture = images[-1]
+        return super().detect_burst(images)
 
 
 def measure(case: Case) -> Measurement:

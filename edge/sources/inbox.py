@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from typing import Callable, Deque, List, Optional, Tuple, Union
+from typing import Callable, Deque, List, NamedTuple, Optional, Tuple, Union
 
 from edge.frames import Frame
 from edge.picture import Picture
@@ -15,8 +15,13 @@ log = logging.getLogger("yolov7sd")
 Item = Union[Tuple[Frame, Picture], str]  # a string reports a damaged file, in its place in the order
 
 # A file is decoded ahead in bursts, so that its thread wakes less often.
-READ_AHEAD_PIXELS = 3 * 10**6
-MOST_READ_AHEAD = 8  # frames
+READ_AHEAD_PIXELS = 6 * 10**6
+MOST_READ_AHEAD = 16  # frames
+
+
+class Burst(NamedTuple):
+    place: int  # of its first frame, in the order of the whole run
+    frames: List[Tuple[Frame, Picture]]
 
 
 class Inbox:
@@ -51,13 +56,12 @@ class Inbox:
 
     def append(self, position: int, item: Item) -> None:
         """Returns once there is room for the next."""
-        width, height = self.stats.sources[position].size_wh or (1, 1)
-        queue = self._queues[position]
+        queue, capacity = self._queues[position], self._capacity(position)
         with self._has_frames:
             queue.append(item)
             self._has_frames.notify()
-            if len(queue) >= max(2, min(MOST_READ_AHEAD, READ_AHEAD_PIXELS // (width * height))):
-                while len(queue) > 1 and self.open:
+            if len(queue) >= capacity:
+                while len(queue) > capacity // 2 and self.open:
                     self._has_room[position].wait(POLL_SECONDS)
         self.wait_for_outputs(position)
 
@@ -74,18 +78,21 @@ class Inbox:
         with self._has_frames:
             self._close()
 
-    def take(self) -> Optional[Tuple[int, Frame, Picture]]:
-        """The next frame and its place in the order of the whole run; None when no more will come."""
+    def take(self, most: int = 1) -> Optional[Burst]:
+        """Wait for a frame, and take up to `most` of those that are there. None when no more will come."""
+        frames: List[Tuple[Frame, Picture]] = []
         with self._has_frames:
-            while self.open:
+            while self.open and len(frames) < most:
                 position = next((position for position in self._turns if self._queues[position]), None)
                 if position is None:
-                    if all(source.finished for source in self.stats.sources):
+                    if frames or all(source.finished for source in self.stats.sources):
                         break
                     self._has_frames.wait(POLL_SECONDS)
                     continue
                 item = self._queues[position].popleft()
-                if len(self._queues[position]) <= 1:
+                half = self._capacity(position) // 2
+                most = min(most, half)  # or large pictures would pile up in the workers
+                if len(self._queues[position]) <= half:
                     self._has_room[position].notify()
                 if isinstance(item, str):
                     self.stats.sources[position].damaged += 1
@@ -93,11 +100,15 @@ class Inbox:
                     continue
                 self._turns.remove(position)
                 self._turns.append(position)
+                frames.append(item)
                 self._taken += 1
                 if self._taken == self.limit:
                     self._close()
-                return self._taken - 1, item[0], item[1]
-        return None
+            return Burst(self._taken - len(frames), frames) if frames else None
+
+    def _capacity(self, position: int) -> int:
+        width, height = self.stats.sources[position].size_wh or (1, 1)
+        return max(2, min(MOST_READ_AHEAD, READ_AHEAD_PIXELS // (width * height)))
 
     def _close(self) -> None:
         self._closed = True

@@ -109,8 +109,8 @@ def picture_size(source: Union[str, Request]) -> Optional[Tuple[int, int]]:
 def read_frames(source: Union[str, Request]) -> Iterator[Tuple[Frame, Picture]]:
     """Every frame of a video or a folder, in order; or the newest of a live source, for as long as asked."""
     with Intake(parse_sources([source])) as intake:
-        for _, frame, picture in iter(intake.inbox.take, None):
-            yield frame, picture
+        for burst in iter(intake.inbox.take, None):
+            yield from burst.frames
         intake.stop.raise_failure()
 
 

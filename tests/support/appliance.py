@@ -221,6 +221,9 @@ class FakeDetector:
         self.concurrency = concurrency
         self._work = work
 
+    def detect_burst(self, pictures):
+        return map(self.detect_timed, pictures)
+
     def detect_timed(self, picture):
         if self._work:
             self._work(picture)

@@ -7,11 +7,12 @@ from collections import Counter
 
 import pytest
 
+from edge import loop
 from edge.errors import UserError
 from edge.loop import run_loop
 from edge.outputs.output import Output
 from edge.outputs.status import Heartbeat, status_text
-from edge.sources import file_feed, live_feed
+from edge.sources import file_feed, inbox, live_feed
 from edge.sources.intake import Intake, picture_size
 from edge.sources.source import Request, Settings, parse_sources
 from tests.support.appliance import FakeDetector, running, write_clip
@@ -54,9 +55,44 @@ def test_files_keep_every_frame_in_order_through_uneven_workers_and_a_slow_outpu
 
 
 def test_frames_of_a_file_are_detected_side_by_side(clip):
-    both_inside = threading.Barrier(2, timeout=30)
-    results, _ = run([str(clip)], FakeDetector(lambda _: both_inside.wait(), concurrency=2), max_frames=4)
+    both_inside, calls = threading.Barrier(2, timeout=30), itertools.count()
+    detector = FakeDetector(lambda _: next(calls) < 2 and both_inside.wait(), concurrency=2)
+    results, _ = run([str(clip)], detector, max_frames=4)
     assert [result.frame.number for result in results] == [0, 1, 2, 3]
+
+
+class BurstCounter(FakeDetector):
+    """Starts each burst only when the source has had time to get well ahead."""
+
+    def __init__(self, is_ahead, work=None):
+        super().__init__(work)
+        self.bursts, self._is_ahead = [], is_ahead
+
+    def detect_burst(self, pictures):
+        self.bursts.append(len(pictures))
+        wait_until(self._is_ahead, "the source to get ahead")
+        return super().detect_burst(pictures)
+
+
+@pytest.mark.parametrize("seconds, pixels, largest", [(60, 10**9, 8), (0, 10**9, 1), (60, 1, 1)])
+def test_bursts_are_bounded_by_time_and_by_pixels(tmp_path, monkeypatch, seconds, pixels, largest):
+    monkeypatch.setattr(loop, "BURST_SECONDS", seconds)
+    monkeypatch.setattr(inbox, "READ_AHEAD_PIXELS", pixels)
+    with Intake(parse_sources([str(write_clip(tmp_path / "clip.avi", frames=12))])) as intake:
+        detector = BurstCounter(lambda: pixels == 1 or intake.stats.sources[0].finished)
+        assert run_loop(detector, intake, max_frames=11).processed == 11
+    assert max(detector.bursts) == largest and sum(detector.bursts) == 11
+
+
+def test_the_frames_before_a_fault_in_a_burst_keep_their_results(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "BURST_SECONDS", 60)
+    countdown, output = itertools.count(4, -1), Collector()
+    with Intake(parse_sources([str(write_clip(tmp_path / "clip.avi", frames=12))])) as intake:
+        detector = BurstCounter(lambda: intake.stats.sources[0].finished, lambda _: 1 / next(countdown))
+        with pytest.raises(ZeroDivisionError):
+            run_loop(detector, intake, [output])
+    assert detector.bursts == [1, 8]
+    assert [frame.number for frame in output.frames] == [0, 1, 2, 3]
 
 
 def test_a_slow_detector_always_gets_the_newest_frame_and_the_rest_are_counted(camera):

@@ -33,11 +33,11 @@ gst = gstreamer.load()
 for name, real in [("nvvidconv", "videoconvert"), ("nvv4l2decoder", "avdec_h264")]:
     gst.Element.register(None, name, 0, type(gst.ElementFactory.make(real, None)).__gtype__)
 from edge.detector import Detector
-detect = Detector.detect_timed
-def checked(self, picture):
-    assert picture.pixel_format == "NV12"
-    return detect(self, picture)
-Detector.detect_timed = checked
+detect = Detector.detect_burst
+def checked(self, pictures):
+    assert all(picture.pixel_format == "NV12" for picture in pictures)
+    return detect(self, pictures)
+Detector.detect_burst = checked
 """
 
 

@@ -48,6 +48,16 @@ def test_the_network_sees_the_reference_letterbox_as_sizes_and_formats_change(mo
                 )
 
 
+def test_a_burst_gives_what_its_pictures_give_one_by_one(model):
+    pictures = [scene(200, 90), scene(64, 64), noise_picture(NV12, 30, 64), scene(90, 200)]
+    with open_detector(model) as detector:
+        for burst in (pictures, pictures[:0:-1], []):
+            found = [detections for detections, _ in detector.detect_burst(burst)]
+            assert len(found) == len(burst)
+            for detections, picture in zip(found, burst):
+                assert_identical(detections, detector.detect(picture))
+
+
 def test_it_finds_the_bright_rectangle_in_source_pixels(model):
     with open_detector(model, size=128, frame_wh=(640, 360)) as detector:
         found, seconds = detector.detect_timed(scene(640, 360))
