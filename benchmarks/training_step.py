@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     settings, dataset = Settings(args.data), load_dataset(args.data)
     cv2.setNumThreads(1)
     maker = SceneMaker(Pictures(dataset.train[:500], SIZE))
-    epoch = Epoch(maker, settings.augmentation, SIZE, settings.batch_size, (0, 0))
+    epoch = Epoch(maker, settings.augmentation, SIZE, 32, settings.batch_size, (0, 0))
     places = itertools.cycle(range(len(epoch)))
     with claim_hardware() as hardware:
         learner = Learner(build_network(args.arch, dataset.class_names, SIZE), settings, hardware, 10**6)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from edge.errors import UserError
-from training.settings import Settings
+from training.settings import ROBUST, Settings
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -46,7 +46,8 @@ def add_schedule_arguments(parser: argparse.ArgumentParser, *, epochs: int = Set
 def given_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The Settings fields that the user gave."""
     given = {field.name: getattr(args, field.name, None) for field in fields(Settings)}
-    return {name: value for name, value in given.items() if value is not None}
+    recipe = ROBUST if getattr(args, "robust", False) else {}
+    return recipe | {name: value for name, value in given.items() if value is not None}
 
 
 def train_as_asked(args: argparse.Namespace, **defaults: Any) -> int:

@@ -1,6 +1,7 @@
 """Everything that decides what a training run computes. Defaults live here and nowhere else."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Augmentation:
     saturation: float = 0.5
     hue_degrees: float = 12.0
     noise_levels: int = 16
+    gamma: float = 0.0  # the exponent's logarithm
+    refocus: float = 0.0
+    wide: float = 0.0  # a batch is shaped like a camera's picture, not square
+    cutouts: float = 0.0  # the mean number laid over a scene
+    backdrop: float = 0.0  # a scene is only cutouts, on plain colours
 
 
 @dataclass(frozen=True)
@@ -43,3 +49,11 @@ class Settings:
     decay_share: float = 0.7  # the rate falls to zero over this last share of the steps
     plain_share: float = 0.15  # of epochs, at the end, without Mosaic and CutMix
     augmentation: Augmentation = field(default_factory=Augmentation)
+
+
+# What `train --robust` changes.
+ROBUST: dict[str, Any] = {
+    "gains": (3.0, 2.0, 1.5),
+    "teacher_gain": 16.0,
+    "augmentation": Augmentation(mosaic=0.5, gamma=0.4, refocus=0.5, wide=0.7, cutouts=1.0, backdrop=0.05),
+}

@@ -19,6 +19,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--teacher", help="also learn a DINOv2 model's features: facebook/dinov2-small, or a local folder"
     )
     parser.add_argument(
+        "--robust",
+        action="store_true",
+        help="for scenes unlike the training pictures: paste objects on other backgrounds. Needs --teacher",
+    )
+    parser.add_argument(
         "--start-size", type=positive(int), help="save time by growing from this size to --size"
     )
     parser.add_argument(

@@ -23,6 +23,7 @@ from networks.network import Network
 from training.anchors import coverage, fit_anchors
 from training.augment import SceneMaker
 from training.batches import Epoch, steps_per_epoch
+from training.cutouts import Cutouts
 from training.hardware import Hardware, claim_hardware
 from training.learner import TERM_NAMES, Learner
 from training.pictures import Pictures
@@ -40,6 +41,8 @@ ENOUGH_COVERAGE = 0.98  # trained anchors that reach this share of the boxes are
 
 def train(settings: Settings, out: Path, resume: bool = False) -> Path:
     """Returns the best checkpoint's path."""
+    if settings.augmentation.cutouts and not settings.teacher:
+        raise UserError("--robust needs a teacher to cut objects out: add --teacher facebook/dinov2-small")
     folder = RunFolder(out)
     with claim_hardware() as hardware, folder.claim(settings, resume) if hardware.leads else nullcontext():
         if not hardware.leads:
@@ -81,7 +84,7 @@ class _Run:
         if not saved:
             _fit_anchors(network, pictures)
         guides = teacher_features(settings.teacher, pictures, hardware) if settings.teacher else []
-        self.maker = SceneMaker(pictures, guides)
+        self.maker = SceneMaker(pictures, guides, _cutouts(pictures, guides, settings))
         self.steps = steps_per_epoch(len(pictures), settings.batch_size, hardware.processes)
         self.learner = Learner(network, settings, hardware, self.steps * settings.epochs)
         self.history: History = []
@@ -131,6 +134,7 @@ class _Run:
                 self.maker,
                 amounts,
                 size,
+                self.stride,
                 settings.batch_size,
                 (settings.seed, epoch),
                 hardware.rank,
@@ -184,6 +188,18 @@ def _starting_network(settings: Settings, dataset: Dataset) -> Network:
     from training.prune import prune
 
     return prune(network, settings.operations)
+
+
+def _cutouts(pictures: Pictures, guides: list[np.ndarray], settings: Settings) -> Cutouts | None:
+    if not settings.augmentation.cutouts:
+        return None
+    cutouts = Cutouts(pictures, guides)
+    if not cutouts:
+        raise UserError(
+            f"no object in {settings.data} is large, whole and distinct enough to cut out: leave out --robust"
+        )
+    log.info("cut out %d objects to paste into other pictures", len(cutouts))
+    return cutouts
 
 
 def _fit_anchors(network: Network, pictures: Pictures) -> None:

@@ -13,9 +13,11 @@ from evaluation.datasets import load_dataset
 from export.weights import load_weights
 from tests.support.datasets import write, write_yolo
 from tests.support.needs import ROOT
+from training.augment import SceneMaker
 from training.learner import Learner
 from training.pictures import MEMORY_SHARE, Pictures
 from training.run_folder import RunFolder
+from training.settings import ROBUST
 from yolov7sd import main
 
 QUICK = ["--size", "64", "--batch-size", "8"]
@@ -137,22 +139,46 @@ def test_the_processes_of_a_machine_share_one_memory_budget(blocks, monkeypatch)
     assert sum(pictures[index] is pictures[index] for index in range(len(samples))) == 2
 
 
-def test_a_teacher_is_learned_from_and_leaves_no_trace(blocks, tmp_path):
+@pytest.fixture
+def teacher(tmp_path):
     from transformers import Dinov2Config, Dinov2Model
 
     config = Dinov2Config(hidden_size=96, num_hidden_layers=1, num_attention_heads=2, patch_size=14)
-    teacher = Dinov2Model(config)
+    model = Dinov2Model(config)
     # Make its features tell a patch's mean colour, not its place or its noise.
-    teacher.embeddings.position_embeddings.detach().zero_()
-    weight = teacher.embeddings.patch_embeddings.projection.weight.detach()
+    model.embeddings.position_embeddings.detach().zero_()
+    weight = model.embeddings.patch_embeddings.projection.weight.detach()
     weight.copy_(weight.mean((2, 3), keepdim=True))
-    teacher.save_pretrained(tmp_path / "teacher")
-    options = ["--teacher", tmp_path / "teacher", "--epochs", 4, "--size", 96, "--start-size", 64]
+    model.save_pretrained(tmp_path / "teacher")
+    return tmp_path / "teacher"
+
+
+def test_a_teacher_is_learned_from_and_leaves_no_trace(blocks, teacher, tmp_path):
+    options = ["--teacher", teacher, "--epochs", 4, "--size", 96, "--start-size", 64]
     assert train(blocks, tmp_path / "out", *options, "--learning-rate", 0.03) == 0
     _, _, history = RunFolder(tmp_path / "out").load_last()
     assert history[-1]["teacher"] < 0.95 * history[0]["teacher"]
     assert (history[0]["size"], history[-1]["size"]) == (64, 96)
     assert not any("guide" in node.name for node in load_weights(tmp_path / "out/best.safetensors").nodes)
+
+
+def test_a_robust_run_pastes_cutouts_and_resumes_with_its_recipe(blocks, teacher, tmp_path, monkeypatch):
+    pasted, paste = [], SceneMaker._paste_cutout
+    monkeypatch.setattr(SceneMaker, "_paste_cutout", lambda *given: pasted.append(1) or paste(*given))
+    options = ["--teacher", teacher, "--epochs", 1, "--size", 96]
+    assert train(blocks, tmp_path / "out", *options, "--robust") == 0
+    assert len(pasted) > 10
+    assert RunFolder(tmp_path / "out").read_settings().augmentation == ROBUST["augmentation"]
+    for again in (["--resume"], ["--resume", "--robust"]):
+        assert train(blocks, tmp_path / "out", *options, *again) == 0
+
+
+def test_robust_says_what_it_lacks(blocks, teacher, tmp_path, monkeypatch, caplog):
+    assert train(blocks, tmp_path / "out", "--robust") == 1
+    assert "add --teacher" in caplog.text and not (tmp_path / "out").exists()
+    monkeypatch.setattr("training.cutouts.MIN_SIDES", (1, 1))
+    assert train(blocks, tmp_path / "out", "--robust", "--teacher", teacher, "--size", 64) == 1
+    assert "leave out --robust" in caplog.text
 
 
 def test_two_processes_share_the_work_under_torchrun(blocks, tmp_path):
