@@ -69,7 +69,7 @@ class Judge:
         session = open_on_all_cores(with_input_size(model, pictures.network_wh))
         results = []
         for tensor, geometry in progress(pictures.letterboxed(), "measuring", len(pictures)):
-            found = self._decoder(prediction_maps(session, self._info, tensor), geometry)
+            found = self._decoder(prediction_maps(session, self._info, tensor), geometry).with_area()
             results.append(found._replace(boxes=found.boxes / np.array(geometry.source_wh * 2, np.float32)))
         return results
 

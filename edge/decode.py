@@ -34,6 +34,11 @@ class Detections(NamedTuple):
     def empty(cls) -> "Detections":
         return cls(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32))
 
+    def with_area(self) -> "Detections":
+        """Without the boxes that lay wholly outside the picture, which clipping has flattened."""
+        visible = (self.boxes[:, :2] < self.boxes[:, 2:]).all(axis=1)
+        return self if visible.all() else Detections(*(field[visible] for field in self))
+
 
 def sigmoid(logits: np.ndarray) -> np.ndarray:
     """float32, with the same bits as the kernel's.

@@ -98,15 +98,15 @@ class Detector:
 
     def detect_timed(self, image: Image) -> Tuple[Detections, StageSeconds]:
         """Also gives seconds per stage, at no extra cost."""
-        picture = _as_picture(image)
-        with self._lane() as lane:
-            return lane.detect(picture)
+        (result,) = self.detect_burst([image])
+        return result
 
     def detect_burst(self, images: Sequence[Image]) -> Iterator[Tuple[Detections, StageSeconds]]:
         """`detect_timed` for a few pictures, which a CPU does faster. Holds a lane until it is used up."""
         pictures = [_as_picture(image) for image in images]
         with self._lane() as lane:
-            yield from lane.detect_burst(pictures)
+            for found, seconds in lane.detect_burst(pictures):
+                yield found.with_area(), seconds
 
     def profile(self, image: Image) -> StageSeconds:
         """Seconds for every stage. TensorRT takes them with CUDA events, in a pass without the CUDA graph."""

@@ -30,7 +30,8 @@ def predict(network: Network, samples: Sequence[Sample], size: Size | None = Non
         )
         maps = [level.cpu().contiguous().numpy() for level in network(images)]
         for index, (bgr, geometry) in enumerate(zip(pictures, geometries, strict=True)):
-            found.append(as_fractions(decoder([level[index : index + 1] for level in maps], geometry), bgr))
+            detections = decoder([level[index : index + 1] for level in maps], geometry)
+            found.append(as_fractions(detections.with_area(), bgr))
     return found
 
 

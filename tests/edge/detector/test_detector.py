@@ -58,6 +58,13 @@ def test_a_burst_gives_what_its_pictures_give_one_by_one(model):
                 assert_identical(detections, detector.detect(picture))
 
 
+def test_a_box_wholly_in_the_padding_is_not_a_detection(model):
+    with open_detector(model, size=256, conf=0, iou=1, max_det=4096) as detector:
+        square, strip = (detector.detect(scene(256, height)).boxes for height in (256, 16))
+    assert 0 < len(strip) < len(square) / 2
+    assert (strip[:, 2:] > strip[:, :2]).all()
+
+
 def test_it_finds_the_bright_rectangle_in_source_pixels(model):
     with open_detector(model, size=128, frame_wh=(640, 360)) as detector:
         found, seconds = detector.detect_timed(scene(640, 360))
