@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import pytest
 import skimage.data
 
@@ -17,6 +18,10 @@ from export.weights import load_weights
 from networks.checkpoint import BUNDLED_FOLDER
 from tests.support.needs import ROOT
 from training.predict import score_network
+
+# Frames of the indoor clip, model-labelled by DETR. Six people come in, one at a time, with their backs to the camera.
+VISITS = np.s_[70:190, 230:440, 510:690, 750:870, 950:1190, 1250:1350]
+EMPTY_ROOM = np.s_[:50, 460:490, 710:730, 890:920, 1210:1230, 1370:]
 
 
 def test_the_wheel_runs_without_the_checkout_or_torch(tmp_path):
@@ -48,7 +53,7 @@ def test_bundled_files_are_small():
     assert len(sizes) == 4 and max(sizes) < 5e6
 
 
-@pytest.mark.parametrize(("model", "data", "floor"), [("voc", "voc2007", 40), ("airplanes", "airplanes", 75)])
+@pytest.mark.parametrize(("model", "data", "floor"), [("voc", "voc2007", 47), ("airplanes", "airplanes", 75)])
 def test_bundled_models_keep_their_accuracy_in_both_forms(shared_data, model, data, floor):
     dataset = load_dataset(shared_data / data)
     exported = score_model(model, dataset.val, dataset.class_names, backend="onnxruntime").ap50
@@ -72,7 +77,8 @@ def test_the_default_model_boxes_people_in_a_video(shared_data):
     ]
     frames = [json.loads(line) for line in subprocess.check_output(command).splitlines()]
     assert len(frames) == 1394
-    assert not any(frame["detections"] for frame in frames[:20])  # the room is still empty
-    assert sum(bool(frame["detections"]) for frame in frames) > 300
+    found = np.array([len(frame["detections"]) for frame in frames])
+    assert all((found[visit] > 0).mean() > 0.9 for visit in VISITS)
+    assert np.concatenate([found[pause] for pause in EMPTY_ROOM]).mean() < 0.05
     left, top, right, bottom = frames[262]["detections"][0]["box"]  # a man at the table, head to foot
     assert 360 < left < 420 and 510 < right < 560 and top < 50 and bottom > 370
