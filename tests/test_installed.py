@@ -19,7 +19,7 @@ from networks.checkpoint import BUNDLED_FOLDER
 from tests.support.needs import ROOT
 from training.predict import score_network
 
-# Frames of the indoor clip, model-labelled by DETR. Six people come in, one at a time, with their backs to the camera.
+# Frames of the indoor clip, model-labelled by DETR. Six people come in turn, with their backs to the camera.
 VISITS = np.s_[70:190, 230:440, 510:690, 750:870, 950:1190, 1250:1350]
 EMPTY_ROOM = np.s_[:50, 460:490, 710:730, 890:920, 1210:1230, 1370:]
 
