@@ -36,6 +36,7 @@ def assert_matches_reference(model, reference, folder):
     )
     wanted = reference["detections"].copy()
     wanted[:, :4] = wanted[:, :4].clip(0, [192, 128, 192, 128])
+    wanted = wanted[(wanted[:, :2] < wanted[:, 2:4]).all(1)]  # upstream keeps boxes wholly off the picture
     assert len(found) == len(wanted)
     # Scores a rounding error apart may swap places.
     near = np.abs(found[:, None] - wanted) <= [0.1, 0.1, 0.1, 0.1, 2e-4, 0]
