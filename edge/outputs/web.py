@@ -89,6 +89,9 @@ class Web(Output):
             self._server.pull_trigger()
             join_until([self._thread], time.monotonic() + 3 * POLL_SECONDS)
             self._server.task_dispatcher.shutdown(timeout=4 * POLL_SECONDS)
+            # Last, because a thread that pulls a closed trigger writes to whatever took its descriptor.
+            if not (self._thread.is_alive() or self._server.task_dispatcher.threads):
+                self._server.trigger.close()
 
     def _serve(self) -> None:
         from waitress import wasyncore
@@ -96,9 +99,9 @@ class Web(Output):
         assert self._site
         while not self._site.closed:
             wasyncore.loop(timeout=1, use_poll=True, map=self._channels, count=1)
-        for channel in list(self._channels.values()):
+        for channel in list(self._server.active_channels.values()):
             channel.handle_close()
-        self._server.close()
+        wasyncore.dispatcher.close(self._server)  # the listener alone
 
     def _listen(self) -> socket.socket:
         host = self._host.strip("[]")

@@ -2,11 +2,13 @@ import contextlib
 import http.client
 import json
 import socket
+import time
 
 import cv2
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from waitress.trigger import trigger
 
 from edge import frames
 from edge.addresses import parse_url
@@ -51,6 +53,21 @@ def test_health_and_metrics_follow_the_camera_and_nothing_is_drawn_unwatched(cam
     assert samples["yolov7sd_detections_total"].labels == {"source": AWKWARD, "label": AWKWARD}
     assert samples["yolov7sd_frames_total"].value > 3 and samples["yolov7sd_source_up"].value == 1
     assert samples["yolov7sd_latency_seconds_count"].value > 0 < samples["yolov7sd_fps"].value
+
+
+def test_no_thread_wakes_the_server_through_a_closed_descriptor(camera, monkeypatch):
+    was_open, pull = [], trigger.pull_trigger
+
+    def late_pull(self):
+        time.sleep(0.05)  # lets the server's thread finish first
+        was_open.append(bool(self._fds))
+        pull(self)
+
+    monkeypatch.setattr(trigger, "pull_trigger", late_pull)
+    camera(URL)
+    with contextlib.ExitStack() as viewers, serving() as (port, _):
+        assert b"200 OK" in viewers.enter_context(stuck_viewer(port)).recv(20)
+    assert set(was_open) == {True}
 
 
 def test_stuck_viewers_starve_nobody_and_their_places_come_back(camera):
