@@ -3,14 +3,13 @@
 import json
 import logging
 import socket
-import sys
-import threading
 import time
-from typing import Any, Dict, Optional, Tuple
+from typing import Callable, Dict, Optional, Tuple
 
 from edge.addresses import Url, redact
 from edge.errors import UserError
 from edge.frames import Result
+from edge.outputs.broker import Broker
 from edge.outputs.output import Output
 from edge.run_stats import RunStats
 from edge.stopping import Stop
@@ -20,7 +19,9 @@ log = logging.getLogger("yolov7sd")
 HOLD_SECONDS = 1.0  # a count falls only after this long, so that a box that flickers is one event
 REPEAT_SECONDS = 5.0
 MAX_UNSENT = 500  # events kept while the broker is away
-FLUSH_SECONDS = 0.6
+# The longest wait for an answer from the broker. A run on files can afford more, unless it is being stopped.
+HURRIED_SECONDS = 0.6
+PATIENT_SECONDS = 10.0
 
 
 class Scene:
@@ -50,42 +51,21 @@ class Mqtt(Output):
 
     def __init__(self, url: Url) -> None:
         self.name = redact(url.text(with_login=True))
-        self._url = url
         self._prefix = url.rest.strip("/") or "yolov7sd/" + socket.gethostname()
         if not url.host:
             raise UserError("{} names no broker: write mqtt://host/topic".format(self.name))
         if any(character in self._prefix for character in "+#\0") or self._prefix.startswith("$"):
             raise UserError("the topic in {} cannot hold + or #, or start with $".format(self.name))
-        self._client: Any = None
-        self._connected = threading.Event()
-        self._refusal: Optional[str] = None
+        self._broker = Broker(url, self.name, will=(self._prefix + "/status", "offline"))
         self._warned = False
-        self._sent = self._acknowledged = 0
+        self._dropped = 0
         self._scenes: Dict[int, Scene] = {}
-        self._states: Dict[str, str] = {}  # retained topic: what this connection has published there
 
     def open(self, stats: RunStats, stop: Stop) -> None:
-        from paho.mqtt import client as paho
-
         self._stats, self._stop = stats, stop
-        # The callbacks below take the arguments of both paho 1, which JetPack 4 has, and paho 2.
-        version = getattr(paho, "CallbackAPIVersion", None)
-        client = paho.Client(version.VERSION2) if version else paho.Client()
-        if self._url.user:
-            client.username_pw_set(self._url.user, self._url.password)
-        if self._url.scheme == "mqtts":
-            client.tls_set()
-        client.on_connect = self._on_connect
-        client.on_disconnect = lambda *_: self._connected.clear()
-        client.on_connect_fail = self._on_connect_fail
-        client.on_publish = self._on_publish
-        client.will_set(self._prefix + "/status", "offline", qos=1, retain=True)
-        client.reconnect_delay_set(1, 2)
-        port = self._url.port or (8883 if self._url.scheme == "mqtts" else 1883)
-        client.connect_async(self._url.host.strip("[]"), port, keepalive=15)
-        self._client = client
-        stop.spawn(self.name, lambda: client.loop_forever(retry_first_connection=True))
-        self._connected.wait(1.0)
+        self._live = any(source.source.live for source in stats.sources)
+        self._broker.start(stop)
+        self._wait_for(lambda: self._broker.connected or self._broker.problem is not None)
 
     def write(self, result: Result) -> None:
         frame, counts = result.frame, result.counts()
@@ -94,73 +74,55 @@ class Mqtt(Output):
             scene = self._scenes.setdefault(frame.source.position, Scene())
             event = scene.event_for(counts, frame.captured if frame.source.live else frame.time)
             counts = scene.counts or {}
-        if event is None or (event == "repeat" and not self._connected.is_set()):
+        if event is None or (event == "repeat" and not self._broker.connected):
             return
-        while self._unsent >= MAX_UNSENT:
-            if frame.source.live or self._stop.requested or not self._connected.is_set():
+        while self._broker.unsent >= MAX_UNSENT:
+            if frame.source.live or self._stop.requested or not self._broker.connected:
                 self._stats.output_drops[self.name] += 1
+                self._dropped += 1
                 return
             time.sleep(0.01)
         payload = json.dumps(dict(result.to_record(), event=event, counts=counts))
-        self._publish("{}/events".format(frame.source.slug), payload)
+        self._broker.publish("{}/{}/events".format(self._prefix, frame.source.slug), payload)
 
     def tick(self) -> None:
-        if self._connected.is_set():
+        if self._broker.connected:
             self._warned = False
             for source, summary in zip(self._stats.sources, self._stats.summaries()):
                 self._retain(source.source.slug + "/status", "online" if summary["healthy"] else "offline")
             self._retain("status", "online")
         elif not self._warned:
             self._warned = True
-            log.warning("cannot reach %s: %s; trying again", self.name, self._refusal or "no connection")
+            log.warning("cannot reach %s: %s; trying again", self.name, self._broker.problem or "no answer")
 
     def close(self) -> None:
-        if self._client is None:
-            return
-        lost = self._unsent
-        if self._connected.is_set():
+        if self._broker.connected:
             for source in self._stats.sources:
                 self._retain(source.source.slug + "/status", "offline")
             self._retain("status", "offline")
-            left = None
-            while self._unsent not in (0, left):  # for as long as the broker keeps taking them
-                left, deadline = self._unsent, time.monotonic() + FLUSH_SECONDS
-                while self._unsent and time.monotonic() < deadline:
-                    time.sleep(0.01)
-            lost = self._unsent
-        self._client.disconnect()
+            while self._broker.unsent and self._broker_takes_one():
+                pass
+        self._broker.close()
+        lost = self._broker.unsent + self._dropped
         if lost:
-            message = "{} messages never reached {}: {}".format(lost, self.name, self._refusal or "no answer")
-            if not any(source.source.live for source in self._stats.sources):
+            reason = self._broker.problem or "no answer"
+            message = "{} messages never reached {}: {}".format(lost, self.name, reason)
+            if not self._live:
                 raise UserError(message)
             log.warning("%s", message)
 
-    @property
-    def _unsent(self) -> int:
-        return self._sent - self._acknowledged
-
-    def _publish(self, topic: str, payload: str, retain: bool = False) -> None:
-        self._sent += 1
-        self._client.publish("{}/{}".format(self._prefix, topic), payload, qos=1, retain=retain)
-
     def _retain(self, topic: str, state: str) -> None:
-        if self._states.get(topic) != state:
-            self._states[topic] = state
-            self._publish(topic, state, retain=True)
+        self._broker.retain("{}/{}".format(self._prefix, topic), state)
 
-    def _on_connect(self, _client: Any, _data: Any, _flags: Any, code: Any, *_: Any) -> None:
-        from paho.mqtt.client import connack_string
+    def _broker_takes_one(self) -> bool:
+        left = self._broker.unsent
+        return self._wait_for(lambda: self._broker.unsent < max(left, 1))
 
-        if code == 0:
-            self._states = {}  # a restarted broker may have forgotten them
-            self._refusal = None
-            self._connected.set()
-            log.info("publishing to %s", self.name)
-        else:
-            self._refusal = str(connack_string(code)).rstrip(".")
-
-    def _on_connect_fail(self, *_: Any) -> None:
-        self._refusal = str(sys.exc_info()[1])  # paho calls this while handling the error
-
-    def _on_publish(self, *_: Any) -> None:
-        self._acknowledged += 1
+    def _wait_for(self, done: Callable[[], bool]) -> bool:
+        began = time.monotonic()
+        while not done():
+            limit = HURRIED_SECONDS if self._live or self._stop.requested else PATIENT_SECONDS
+            if time.monotonic() > began + limit:
+                return False
+            time.sleep(0.01)
+        return True

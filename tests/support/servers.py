@@ -67,6 +67,12 @@ class _Process:
     def __exit__(self, *_):
         self.kill()
 
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
     def kill(self):
         if self.process:
             self.process.kill()
@@ -91,12 +97,6 @@ class RtspServer(_Process):
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
         assert self.process.stdout.readline() == b"ready\n"
         return self
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
 
     def resize(self, width, height):
         self.process.stdin.write("size {} {}\n".format(width, height).encode())
