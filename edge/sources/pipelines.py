@@ -16,6 +16,8 @@ DECODER = "yolov7sd_decoder"
 
 _DECODE = "decodebin name=" + DECODER
 _SOFTWARE_TAIL = "videoconvert ! video/x-raw,format=(string){BGRx,BGR}"
+# The detector reads NV12 as BT.601 in limited range. nvvidconv writes that, though its caps may not say so.
+_NV12_IF_BT601 = ";video/x-raw,format=NV12,colorimetry=bt601"
 # nvvidconv's flip-method. Quarter turns also change the size, and are left to `adjust`.
 _HARDWARE_FLIPS = {"180": 2, "horizontal": 4, "vertical": 6}
 
@@ -165,6 +167,8 @@ def _own_pipeline(source: Source, text: str) -> Recipe:
     in_device_memory = re.search(r"(^|!)\s*(nv\w+[^!]*|[^!]*memory:NVMM[^!]*)$", head)
     if in_device_memory and gstreamer.has_elements("nvvidconv"):
         tail = "nvvidconv ! video/x-raw,format=NV12"
-    else:
+    elif "nvvidconv" in head:
         tail = "videoconvert ! video/x-raw,format=(string){BGRx,BGR,NV12}"
+    else:
+        tail = _SOFTWARE_TAIL + _NV12_IF_BT601
     return Recipe("your pipeline", " ! ".join([head, tail, _sink(source)]), {}, paced=source.live)

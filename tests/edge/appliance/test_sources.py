@@ -102,6 +102,21 @@ def test_a_pipeline_gives_every_frame_with_true_strides(pixel_format):
         assert picture.to_bgr().min() >= 230
 
 
+@pytest.mark.parametrize("pixel_format", ["NV12", "I420", "YUY2"])
+@pytest.mark.parametrize("colorimetry", ["bt601", "bt709", "1:4:0:0", "1:3:0:0"])  # 1: is full range
+def test_a_pipeline_keeps_its_colours(pixel_format, colorimetry):
+    require_gstreamer()
+    text = (
+        "videotestsrc num-buffers=1 pattern=solid-color foreground-color=0xff28c850 ! "
+        "video/x-raw,format=RGB,width=1280,height=720 ! videoconvert ! video/x-raw,format={},colorimetry={}"
+    )
+    ((_, picture),) = read_frames(text.format(pixel_format, colorimetry))
+    # videoconvert rounds by up to 6 levels. The wrong matrix or range costs 13 or more.
+    assert picture.to_bgr()[5, 5].tolist() == pytest.approx([0x50, 0xC8, 0x28], abs=8)
+    if (pixel_format, colorimetry) == (NV12, "bt601"):
+        assert picture.pixel_format == NV12
+
+
 @pytest.mark.parametrize(
     "text, message",
     [
