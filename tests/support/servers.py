@@ -105,15 +105,29 @@ class RtspServer(_Process):
         self.process.stdin.write("drop {}\n".format(stream).encode())
 
 
+def _self_signed(folder, address):
+    certificate, key = str(folder / "broker.crt"), str(folder / "broker.key")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=broker -addext subjectAltName=IP:{}"
+    subprocess.check_call([*command.format(address).split(), "-keyout", key, "-out", certificate])
+    return certificate, key
+
+
 class Mosquitto(_Process):
-    def __init__(self, folder, anonymous=True):
+    def __init__(self, folder, anonymous=True, tls_address=None):
+        """With `tls_address`, `tls_port` listens too, under a self-signed `certificate` for that address."""
         self.port = free_port()
         self._config = Path(folder) / "mosquitto.conf"
-        self._config.write_text(
-            "listener {} 127.0.0.1\nallow_anonymous {}\nlog_dest none\n".format(
-                self.port, str(anonymous).lower()
-            )
-        )
+        lines = [
+            "user root",  # or Mosquitto, started by root, becomes a user who cannot read the folder
+            "allow_anonymous {}".format(str(anonymous).lower()),
+            "log_dest none",
+        ]
+        if tls_address:
+            self.tls_port = next(port for port in iter(free_port, None) if port != self.port)
+            self.certificate, key = _self_signed(Path(folder), tls_address)
+            lines += ["listener {} 127.0.0.1".format(self.tls_port)]
+            lines += ["certfile " + self.certificate, "keyfile " + key]
+        self._config.write_text("\n".join([*lines, "listener {} 127.0.0.1\n".format(self.port)]))
 
     def start(self):
         self.process = subprocess.Popen([mosquitto_program(), "-c", str(self._config)])

@@ -46,8 +46,9 @@ def events(messages):
     return [json.loads(payload) for topic, payload in list(messages) if topic == "site/hall_1_/events"]
 
 
-def output_to(broker):
-    return Mqtt(parse_url("mqtt://127.0.0.1:{}/site".format(broker.port)))
+def output_to(broker, tls=False):
+    scheme, port = ("mqtts", broker.tls_port) if tls else ("mqtt", broker.port)
+    return Mqtt(parse_url("{}://127.0.0.1:{}/site".format(scheme, port)))
 
 
 def run_on_file(path, output, on_result=None):
@@ -84,6 +85,25 @@ def test_a_refused_login_is_reported_without_the_password(mosquitto, start, clip
         assert app.wait() == 1
     assert "never reached mqtt://me:***@" in app.log and "not authori" in app.log.lower()
     assert "hunter2" not in app.log
+
+
+def test_events_arrive_over_tls(mosquitto, clip, monkeypatch):
+    with mosquitto(tls_address="127.0.0.1").start() as broker, subscriber(broker.port) as messages:
+        monkeypatch.setenv("SSL_CERT_FILE", broker.certificate)
+        run_on_file(clip, output_to(broker, tls=True))
+        assert wait_until(lambda: events(messages), "an event")[0]["counts"] == {"thing": 1}
+
+
+@pytest.mark.parametrize(
+    "trusted, certified_address, cause",
+    [(False, "127.0.0.1", "verify failed"), (True, "127.0.0.2", "match")],
+)
+def test_a_wrong_certificate_is_refused(mosquitto, clip, monkeypatch, trusted, certified_address, cause):
+    with mosquitto(tls_address=certified_address).start() as broker:
+        if trusted:
+            monkeypatch.setenv("SSL_CERT_FILE", broker.certificate)
+        with pytest.raises(UserError, match="never reached mqtts://.*" + cause):
+            run_on_file(clip, output_to(broker, tls=True))
 
 
 @pytest.mark.parametrize("anonymous", [True, False])
